@@ -21,8 +21,7 @@ def status() -> dict[str, Any]:
     from accel_magic.monitor.monitor import Monitor
     from accel_magic.render.data import status_json
 
-    # A monitor of our own lists its faults in the status, so it need not report them.
-    monitor = Monitor.loaded or Monitor({}, report=lambda message: None)
+    monitor = Monitor.loaded or Monitor({})
     return status_json(monitor.status())
 
 
@@ -40,7 +39,7 @@ def explain(error_or_text: BaseException | str) -> list[Diagnosis]:
     """Explain an exception, or the text of one, from that alone. Best first; empty if unknown."""
     from accel_magic.diagnose.engine import diagnose
     from accel_magic.model.diagnosis import Evidence, Failure
-    from accel_magic.monitor.failures import failures_of
+    from accel_magic.program.failures import failures_of
 
     if isinstance(error_or_text, str):
         return diagnose([Evidence(Failure(error_or_text))])

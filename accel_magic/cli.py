@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from accel_magic.arguments import SHELL_COMMANDS, ArgumentsError, parse
 from accel_magic.diagnose.logs import UnreadableError, explain_file
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.monitor.doctor import examine
@@ -20,18 +21,28 @@ from accel_magic.render.data import diagnosis_json, status_json
 from accel_magic.render.death import death_view
 from accel_magic.render.diagnosis import diagnosis_view
 from accel_magic.render.doctor import verdict
+from accel_magic.render.message import help_view
 from accel_magic.render.status import status_view
 from accel_magic.render.view import printable
 
+_PROGRAM = "accel-magic"
 _PROBLEM_FOUND, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    if not words or {"-h", "--help"} & set(words):
+        print(_help(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else _BAD_USAGE
+    try:
+        options = parse(_PROGRAM, SHELL_COMMANDS, words, abbreviate=True)
+    except ArgumentsError as error:
+        _tell(f"{_PROGRAM}: {error}")
+        return _BAD_USAGE
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(options.run(options))
+        return _ACTIONS[options.command](options)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:  # as under `| head`
@@ -40,25 +51,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("accel-magic", description="Explain accelerator troubles.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, run, summary in (
-        ("status", _status, "show each device's memory, utilization and processes"),
-        ("doctor", _doctor, "check the set-up; the exit status is 1 if there is an error"),
-        ("explain", _explain, "explain the errors in logs or notebooks"),
-        ("last", _last, "explain the death of the last kernel that died"),
-    ):
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.add_argument("--json", action="store_true", help="print one JSON value")
-        command.set_defaults(run=run)
-        if run is _explain:
-            command.add_argument(
-                "files", nargs="*", metavar="FILE", help="by default, standard input"
-            )
-        elif run is _last:
-            command.add_argument("folder", nargs="?", metavar="FOLDER", help="one black box")
-    return parser
+def _help() -> str:
+    usages = {
+        command.usage(f"{_PROGRAM} {name}"): command for name, command in SHELL_COMMANDS.items()
+    }
+    return help_view({"Usage": [(usage, c.summary) for usage, c in usages.items()]}).text()
 
 
 def _tell(message: str) -> None:
@@ -66,22 +63,22 @@ def _tell(message: str) -> None:
 
 
 def _status(options: argparse.Namespace) -> int:
-    status = Monitor({}, _tell).status()
+    status = Monitor({}).status()
     print(json.dumps(status_json(status), indent=2) if options.json else status_view(status).text())
     return 0
 
 
 def _doctor(options: argparse.Namespace) -> int:
-    setup, diagnoses = examine(Monitor({}, _tell), (lambda _: None) if options.json else _tell)
+    setup, diagnoses = examine(Monitor({}), (lambda _: None) if options.json else _tell)
     _print(diagnoses, options, verdict(setup, diagnoses))
     return _PROBLEM_FOUND if any(diagnosis.severity == "error" for diagnosis in diagnoses) else 0
 
 
 def _last(options: argparse.Namespace) -> int:
-    if options.folder and not os.path.isdir(options.folder):
-        _tell(f"accel-magic: {options.folder!r} is not a folder")
+    if options.argument and not os.path.isdir(options.argument):
+        _tell(f"accel-magic: {options.argument!r} is not a folder")
         return _BAD_USAGE
-    found = last_death(options.folder, _tell)
+    found = last_death(options.argument, _tell)
     if found and not options.json:
         print(death_view(*found).text())
     else:
@@ -90,7 +87,7 @@ def _last(options: argparse.Namespace) -> int:
 
 
 def _explain(options: argparse.Namespace) -> int:
-    names = options.files or ["-"]
+    names = options.words or ["-"]
     diagnoses: list[Diagnosis] = []
     unread = 0
     for name in names:
@@ -140,3 +137,6 @@ def _heading(diagnosis: Diagnosis) -> str:
         f"In [{count}]" if count else "",
     ]
     return printable(f"== {', '.join(filter(None, parts))} ==\n") if any(parts) else ""
+
+
+_ACTIONS = {"status": _status, "doctor": _doctor, "explain": _explain, "last": _last}

@@ -62,7 +62,7 @@ def a_week_of_samples():
     grown = (psutil.Process().memory_info().rss - before) / MIB
 
     def draw():
-        courses = [track.course(start, start + WEEK_S, 60, start + WEEK_S) for track in tracks]
+        courses = [track.replay(start, start + WEEK_S, 60, start + WEEK_S) for track in tracks]
         lanes = [Lane(f"gpu{n}", "", c.trace, c.latest) for n, c in enumerate(courses)]
         frame_html(Activity(Timeline(start, start + WEEK_S, time.time(), lanes, []), None, []))
 

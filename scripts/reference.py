@@ -1,7 +1,9 @@
-"""Writes docs/errors.md from the rules: `make docs`."""
+"""Writes docs/errors.md and diagnose/catalogue.json from the rules: `make docs`."""
 
+import json
 from pathlib import Path
 
+from accel_magic.diagnose.catalogue import FILE as ANCHORS
 from accel_magic.diagnose.engine import RULES
 
 PAGE = Path(__file__).parents[1] / "docs/errors.md"
@@ -36,5 +38,11 @@ def catalogue():
     return "\n".join(parts)
 
 
+def anchors():
+    by_code = {code: sorted({sign.anchor for sign in rule.signs}) for code, rule in RULES.items()}
+    return json.dumps(by_code, indent=0) + "\n"
+
+
 if __name__ == "__main__":
+    ANCHORS.write_text(anchors(), encoding="utf-8")
     PAGE.write_text(catalogue(), encoding="utf-8")

@@ -11,10 +11,11 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    heavy = [item for item in items if item.get_closest_marker("heavy")]
-    for item in heavy:
-        item.add_marker(pytest.mark.slow)
-    items[:] = [item for item in items if item not in heavy or "colab" not in item.name]
+    for item in items:
+        if item.get_closest_marker("heavy"):
+            item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.one_stack)
+    items[:] = [i for i in items if not (i.get_closest_marker("one_stack") and "colab" in i.name)]
 
 
 @pytest.fixture(params=["newest", pytest.param("colab", marks=pytest.mark.slow)])

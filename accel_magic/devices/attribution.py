@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-from accel_magic.devices.family import descends_from
+from accel_magic.devices.process_tree import descends_from
 from accel_magic.model.readings import Process
 from accel_magic.model.units import MIB
 

@@ -11,7 +11,7 @@ from typing import Literal
 import psutil
 
 from accel_magic.devices.cgroup import Cgroup
-from accel_magic.devices.family import Family
+from accel_magic.devices.process_tree import ProcessTree
 from accel_magic.devices.procfs import field, read_text
 from accel_magic.model.readings import HOST, DeviceStatus, HostDetails, Sample
 
@@ -25,25 +25,25 @@ class Host:
     utilization_lag_s = 0.0
 
     def __init__(self, kernel_pid: int, cgroup: Cgroup | None = None) -> None:
-        self.family = Family(kernel_pid)
+        self.tree = ProcessTree(kernel_pid)
         self.last_used = 0.0, 0  # when the kernel was last seen alive, and the level then
         self.limit_setting: int | None = None
         self._cgroup = cgroup or Cgroup()
         self._machine_bytes: int = psutil.virtual_memory().total
         self._read_limits()
-        self._cpu_at, self._cpu_seconds = time.monotonic(), self.family.cpu_seconds()
+        self._cpu_at, self._cpu_seconds = time.monotonic(), self.tree.cpu_seconds()
         self._cpu_pct: float | None = None
 
     def sample(self, busy: bool) -> Sample:
-        self.family.refresh(busy)
-        used, resident = self.used_bytes(), self.family.resident_bytes()
-        if used and resident > self.family.children_bytes:
+        self.tree.refresh(busy)
+        used, resident = self.used_bytes(), self.tree.resident_bytes()
+        if used and resident > self.tree.children_bytes:
             self.last_used = time.monotonic(), used
         return Sample(
             used_bytes=used,
             kernel_bytes=resident,
             utilization_pct=self._kernel_cpu_pct(),
-            children_bytes=self.family.children_bytes,
+            children_bytes=self.tree.children_bytes,
             total_bytes=self.limit_bytes,
             oom_kills=self._cgroup.oom_kills(),
         )
@@ -60,7 +60,7 @@ class Host:
             name="Host RAM",
             total_bytes=limit,
             used_bytes=self.used_bytes(),
-            kernel_bytes=self.family.resident_bytes(),
+            kernel_bytes=self.tree.resident_bytes(),
             utilization_pct=psutil.cpu_percent(_SHORTEST_CPU_WINDOW_S),
             host=HostDetails(source, self._cores, *_shared_memory(), *self._address_space()),
         )
@@ -69,7 +69,7 @@ class Host:
         self._cgroup_limit = self._cgroup.memory_limit()
         cores = os.cpu_count() or 1
         with contextlib.suppress(AttributeError, psutil.Error):  # macOS has no affinity
-            cores = len(self.family.kernel.cpu_affinity())
+            cores = len(self.tree.kernel.cpu_affinity())
         self._cores = min(cores, self._cgroup.cpu_quota() or cores)
 
     def _limit(self) -> tuple[Literal["machine", "cgroup", "setting"], int]:
@@ -84,7 +84,7 @@ class Host:
         """What counts toward the limit and cannot be reclaimed."""
         source, _ = self._limit()
         if source == "setting":
-            return self.family.unreclaimable_bytes()
+            return self.tree.unreclaimable_bytes()
         if source == "cgroup" and self._cgroup_limit:
             return self._cgroup_limit.working_set_bytes()
         available = field(read_text("/proc/meminfo"), "MemAvailable:")
@@ -93,7 +93,7 @@ class Host:
     def _kernel_cpu_pct(self) -> float | None:
         now = time.monotonic()
         if now - self._cpu_at >= _SHORTEST_CPU_WINDOW_S:
-            seconds = self.family.cpu_seconds()
+            seconds = self.tree.cpu_seconds()
             share = (seconds - self._cpu_seconds) / (now - self._cpu_at) / self._cores
             self._cpu_at, self._cpu_seconds = now, seconds
             self._cpu_pct = min(100.0, max(0.0, 100 * share))
@@ -102,9 +102,9 @@ class Host:
     def _address_space(self) -> tuple[int | None, int | None]:
         if sys.platform == "linux":
             with contextlib.suppress(psutil.Error, OSError):
-                limit = self.family.kernel.rlimit(psutil.RLIMIT_AS)[0]
+                limit = self.tree.kernel.rlimit(psutil.RLIMIT_AS)[0]
                 if limit != psutil.RLIM_INFINITY:
-                    return limit, self.family.kernel.memory_info().vms
+                    return limit, self.tree.kernel.memory_info().vms
         return None, None
 
 

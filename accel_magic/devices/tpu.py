@@ -1,7 +1,4 @@
-"""TPUs, read from outside: chips from sysfs, owners from /proc, figures from the runtime.
-
-The kernel imports this for `chips`, so what only the watcher needs is imported on first use.
-"""
+"""TPUs, read from outside: chips from sysfs, owners from /proc, figures from the runtime."""
 
 from __future__ import annotations
 
@@ -13,6 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from accel_magic.devices.attribution import identify
 from accel_magic.devices.procfs import read_text
 from accel_magic.devices.tpu_metrics import Metrics, MetricsClient
 from accel_magic.devices.tpu_owners import Owner, Owners
@@ -180,8 +178,6 @@ class TpuDevice:
         )
 
     def describe(self) -> DeviceStatus:
-        from accel_magic.devices.attribution import identify
-
         look = self._runtime.look(self._index, _BUSY_AGE_S, rescan=True)
         status = self._status(look)
         processes: tuple[Process, ...] = ()

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from accel_magic.devices.process_tree import descends_from
+
 _FULL_SCAN_INTERVAL_S = 15.0
 
 
@@ -43,8 +45,6 @@ class Owners:
         return self._known
 
     def _search(self, pids: list[int]) -> None:
-        from accel_magic.devices.family import descends_from
-
         for pid in pids:
             if len(self._known) == len(self._nodes):
                 return

@@ -34,17 +34,17 @@ def diagnose(chain: Iterable[Evidence]) -> list[Diagnosis]:
     """Explain texts that belong together, root cause first. An earlier text wins a tie."""
     best: dict[str, _Found] = {}
     raised: dict[str, Rank] = {}
-    sticky: set[str] = set()
+    broken_in: set[str] = set()
     for order, evidence in enumerate(_in_pieces(chain)):
         failure = evidence.failure
         for hit in _hits(evidence):
             code = hit.diagnosis.code
             if failure.origin == "exception":
                 raised[code] = max(hit.sign.rank, raised.get(code, hit.sign.rank))
-            if hit.sign.sticky:
+            if hit.sign.breaks_context:
                 # An exception that quotes a traceback is passing on another process's error.
                 relayed = failure.origin == "exception" and _TRACEBACK in failure.text
-                sticky.add("output" if relayed else failure.origin)
+                broken_in.add("output" if relayed else failure.origin)
             if code not in best or _worth(hit) > _worth(best[code].hit):
                 best[code] = _Found(hit, evidence, order)
 
@@ -57,13 +57,13 @@ def diagnose(chain: Iterable[Evidence]) -> list[Diagnosis]:
     ranked = [found for found in ranked if found.hit.sign.rank > Rank.SYMPTOM] or ranked[:1]
     diagnoses = [live.sharpen(hit.diagnosis, evidence) for hit, evidence, _ in ranked]
     # A library that fails in this kernel just after a printed assertion shares its context.
-    if "exception" in sticky or (sticky and "library-init-failed" in raised):
+    if "exception" in broken_in or (broken_in and "library-init-failed" in raised):
         diagnoses[0] = _needing_restart(diagnoses[0], f"restart the kernel: {_ONLY_A_RESTART}")
-    elif "text" in sticky:
+    elif "text" in broken_in:
         diagnoses[0] = _needing_restart(
             diagnoses[0], f"in a notebook, restart the kernel: {_ONLY_A_RESTART}"
         )
-    elif sticky and ranked[0].hit.sign.sticky:
+    elif broken_in and ranked[0].hit.sign.breaks_context:
         note = f"if this came from the kernel and not from a script, {_ONLY_A_RESTART}"
         diagnoses[0] = replace(diagnoses[0], notes=(*diagnoses[0].notes, note))
     return diagnoses

@@ -19,10 +19,10 @@ def around_anchors(text: str, anchors: set[str]) -> tuple[str, set[str]]:
     """The lines around the places that signs would try, and the anchors that are there."""
     if len(text) <= _LARGE or not anchors:
         return text, anchors
-    steps = [_squeeze(text[start : start + _STEP]) for start in range(0, len(text), _STEP)]
+    steps = [squeeze(text[start : start + _STEP]) for start in range(0, len(text), _STEP)]
     ends = list(itertools.accumulate(map(len, steps)))
     data = b"".join(steps)
-    sought = {anchor: _squeeze(anchor) for anchor in anchors}
+    sought = {anchor: squeeze(anchor) for anchor in anchors}
     if len(sought) > _FEW_SOUGHT:
         blocks = set(_blocks(data))
         sought = {anchor: own for anchor, own in sought.items() if _may_occur(own, blocks)}
@@ -40,7 +40,7 @@ def around_anchors(text: str, anchors: set[str]) -> tuple[str, set[str]]:
     return "".join(excerpts), {anchor for anchor, found in places.items() if found}
 
 
-def _squeeze(text: str) -> bytes:
+def squeeze(text: str) -> bytes:
     """Without white space, so that a wrapped line hides no anchor."""
     return text.encode(errors="replace").translate(None, b" \t\n\v\f")
 

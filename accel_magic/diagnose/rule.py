@@ -46,7 +46,7 @@ class Sign(NamedTuple):
     title: str = ""  # by default the page's
     finding: str = ""
     fixes: tuple[str, ...] = ()  # by default the page's
-    sticky: bool = False  # the CUDA context is lost, and only a restart helps
+    breaks_context: bool = False  # the CUDA context is lost, and only a restart helps
     # Facts that need arithmetic, from the named groups that matched. They replace groups' own.
     derive: Callable[[Mapping[str, str]], Mapping[str, object]] | None = None
     # Makes the whole diagnosis instead, from evidence whose text is the stretch around the anchor.

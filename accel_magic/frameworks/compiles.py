@@ -21,16 +21,20 @@ _MOST_FUNCTIONS = 500
 
 
 class Compiles:
-    """`attach` is cheap, and is called until each framework has appeared."""
+    """The compilations of the running cell. Our own threads may read them, and `sample`."""
 
-    def __init__(self, cell_started: float) -> None:
+    def __init__(self) -> None:
         self._jax = _Jax()
         self._tensorflow = _TensorFlow()
-        self._began = time.time() - (time.monotonic() - cell_started)
+        self._began = time.time()
         self._xla_before: tuple[int, float, int] = (0, 0.0, 0)
         self._fallbacks_before: dict[str, int] = {}
 
+    def sample(self) -> None:
+        self._tensorflow.sample()
+
     def attach(self) -> None:
+        """Listens to the frameworks that are imported by now."""
         if "jax" in sys.modules:
             self._jax.attach()
         if "tensorflow" in sys.modules:
@@ -132,6 +136,8 @@ class _TensorFlow:
         if not self._attached:
             self._attached = True
             logging.getLogger("tensorflow").addFilter(self)
+
+    def sample(self) -> None:
         seconds = _tracing_seconds()
         self._rises, self._seconds_seen = self._rises + (seconds > self._seconds_seen), seconds
 

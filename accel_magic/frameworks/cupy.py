@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.frameworks.kinds import Block, Contents, Kind
@@ -10,7 +11,7 @@ from accel_magic.model.holders import Layout
 from accel_magic.model.readings import Allocator, Counter
 
 
-def accelerator(cupy: Any) -> str:
+def accelerator(cupy: Any, packages: Mapping[str, str]) -> str:
     return "ROCm" if cupy.cuda.runtime.is_hip else "CUDA"
 
 

@@ -62,7 +62,6 @@ class InputTimer:
         self._waited_s = self._background_s = 0.0
         self._replaced: dict[tuple[type, str], tuple[Any, Any]] = {}
         self._stopped = False
-        self._patching = threading.Lock()
 
     @property
     def in_background(self) -> bool:
@@ -87,23 +86,21 @@ class InputTimer:
             (datasets, "PyDatasetAdapter", "get_tf_dataset", self._timing_first_items),
         ):
             kind = getattr(sys.modules.get(module), owner, None)
-            with self._patching:
-                if self._stopped or not isinstance(kind, type) or (kind, name) in self._replaced:
-                    continue
-                if original := vars(kind).get(name):
-                    wrapper: Any = functools.wraps(original)(wrap(original))
-                    wrapper.autograph_info__ = None  # so that AutoGraph leaves it as it is
-                    self._replaced[kind, name] = original, wrapper
-                    setattr(kind, name, wrapper)
+            if self._stopped or not isinstance(kind, type) or (kind, name) in self._replaced:
+                continue
+            if original := vars(kind).get(name):
+                wrapper: Any = functools.wraps(original)(wrap(original))
+                wrapper.autograph_info__ = None  # so that AutoGraph leaves it as it is
+                self._replaced[kind, name] = original, wrapper
+                setattr(kind, name, wrapper)
 
     def stop(self) -> None:
-        with self._patching:
-            self._stopped = True
-            for thread in list(self._since):
-                self._count(thread)
-            for (kind, name), (original, wrapper) in self._replaced.items():
-                if vars(kind).get(name) is wrapper:
-                    setattr(kind, name, original)
+        self._stopped = True
+        for thread in list(self._since):
+            self._count(thread)
+        for (kind, name), (original, wrapper) in self._replaced.items():
+            if vars(kind).get(name) is wrapper:
+                setattr(kind, name, original)
 
     def _timed(self, call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True

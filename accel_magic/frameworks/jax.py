@@ -5,27 +5,23 @@ from __future__ import annotations
 import math
 import re
 import sys
-from importlib.util import find_spec
+from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST, Allocator, Counter
 
-_PLUG_IN = re.compile(r"jax_(cuda|rocm)(\d+)_plugin")
+_PLUG_IN = re.compile(r"jax-(cuda|rocm)(\d+)-plugin")
 
 
-def accelerator(jax: Any) -> str | None:
-    import pkgutil
-    from importlib.metadata import distributions
-
-    for module in pkgutil.iter_modules():
-        if match := _PLUG_IN.fullmatch(module.name):
-            return f"CUDA {match[2]}" if match[1] == "cuda" else "ROCm"
+def accelerator(jax: Any, packages: Mapping[str, str]) -> str | None:
+    for match in filter(None, map(_PLUG_IN.fullmatch, packages)):
+        return f"CUDA {match[2]}" if match[1] == "cuda" else "ROCm"
     # Before plug-ins, GPU support was compiled into jaxlib.
-    if any("+cuda" in jaxlib.version for jaxlib in distributions(name="jaxlib")):
+    if "+cuda" in packages.get("jaxlib", ""):
         return "CUDA"
-    return "TPU" if find_spec("libtpu") else None
+    return "TPU" if any(name.startswith("libtpu") for name in packages) else None
 
 
 def started_devices() -> list[Any]:

@@ -1,4 +1,4 @@
-"""How a framework's file describes its objects to the census.
+"""How a framework's file describes its objects to the count of holders.
 
 Readers go through the library's own classes, never through the object's: a subclass of the
 user's may override any attribute.

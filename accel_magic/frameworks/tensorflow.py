@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind, stored
@@ -14,15 +15,13 @@ from accel_magic.model.readings import HOST, Allocator, Counter
 _ACCELERATOR = re.compile(r"(GPU|TPU):(\d+)$")
 
 
-def accelerator(tensorflow: Any) -> str | None:
-    from importlib.metadata import distributions  # slow to import, and rarely needed
-
+def accelerator(tensorflow: Any, packages: Mapping[str, str]) -> str | None:
     built = tensorflow.sysconfig.get_build_info()  # a static dict: it starts no runtime
     if built.get("is_rocm_build"):
         return "ROCm"
     if built.get("is_cuda_build"):
         return f"CUDA {built.get('cuda_version', '')}".strip()
-    return "Metal" if any(distributions(name="tensorflow-metal")) else None
+    return "Metal" if "tensorflow-metal" in packages else None
 
 
 def started_on() -> tuple[str, ...] | None:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from accel_magic.frameworks.kinds import stored
+from accel_magic.model.diagnosis import Placement
 from accel_magic.model.readings import Allocator, Counter
-
-if TYPE_CHECKING:
-    from accel_magic.model.diagnosis import Placement
 
 _MOST_MODULES_SEARCHED = 50
 
 
-def accelerator(torch: Any) -> str | None:
+def accelerator(torch: Any, packages: Mapping[str, str]) -> str | None:
     if getattr(torch.version, "hip", None):
         return f"ROCm {torch.version.hip}"
     if torch.version.cuda:
@@ -34,8 +32,7 @@ class _Identity(NamedTuple):
 class TorchAllocators:
     """Reads counters only: nothing here starts a backend, makes a context or resets a peak."""
 
-    def __init__(self, namespace: Mapping[str, object]) -> None:
-        self._namespace = namespace
+    def __init__(self) -> None:
         self._identities: dict[str, list[_Identity]] = {}
         self._mps_started = False
 
@@ -73,13 +70,18 @@ class TorchAllocators:
                 )
         return allocators
 
+    def look_for_mps(self, namespace: Mapping[str, object]) -> None:
+        """MPS has no is_initialized(), and a reading would start it. A tensor on it is proof.
+
+        This reads the user's objects, so it is not for our own threads.
+        """
+        torch = sys.modules.get("torch")
+        if getattr(getattr(torch, "_C", None), "_has_mps", False) is True:
+            self._mps_started = self._mps_started or any(
+                _is_on_mps(torch, value) for value in list(namespace.values())
+            )
+
     def _mps(self, torch: Any) -> list[Allocator]:
-        if getattr(getattr(torch, "_C", None), "_has_mps", False) is not True:
-            return []
-        # MPS has no is_initialized(), and a reading would start it. A tensor on it is proof.
-        self._mps_started = self._mps_started or any(
-            _is_on_mps(torch, value) for value in list(self._namespace.values())
-        )
         if not self._mps_started:
             return []
         allocated = Counter(torch.mps.current_allocated_memory(), None, None)
@@ -119,8 +121,6 @@ def _identify(backend: Any, index: int) -> _Identity:
 
 def placement(name: str, value: object, depth: int) -> Placement | None:
     """Where a tensor or a model is. A model that is partly on a GPU counts as on the CPU."""
-    from accel_magic.model.diagnosis import Placement
-
     torch: Any = sys.modules.get("torch")
     if not isinstance(getattr(torch, "Tensor", None), type):
         return None

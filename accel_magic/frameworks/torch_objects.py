@@ -54,7 +54,10 @@ def _blocks(tensor: object, role: str) -> list[Block]:
         return blocks
     storage = _get(tensor, "untyped_storage")()
     borrowed = device.type == "cpu" and not storage.resizable()
-    return [Block(storage.data_ptr(), device_id(device), storage.nbytes(), role, borrowed)]
+    # `data_ptr` asks for the right to write, which copies a tensor that was cloned lazily.
+    read_address = getattr(torch._C, "_data_address", None)  # as old as lazy clones
+    address = read_address(tensor) if read_address else storage.data_ptr()
+    return [Block(address, device_id(device), storage.nbytes(), role, borrowed)]
 
 
 def _tensor(tensor: object) -> Contents:

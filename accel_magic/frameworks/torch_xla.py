@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from importlib.util import find_spec
+from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.model.readings import Allocator, Counter
@@ -13,10 +13,10 @@ from accel_magic.model.readings import Allocator, Counter
 _EXPECTED_FALLBACKS = ("aten::_local_scalar_dense", "aten::nonzero")
 
 
-def accelerator(torch_xla: Any) -> str | None:
-    if find_spec("torch_xla_cuda_plugin"):
+def accelerator(torch_xla: Any, packages: Mapping[str, str]) -> str | None:
+    if "torch-xla-cuda-plugin" in packages:
         return "CUDA"
-    return "TPU" if find_spec("libtpu") else None
+    return "TPU" if any(name.startswith("libtpu") for name in packages) else None
 
 
 def started_kind() -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from accel_magic.model.holders import Census, Growth
+from accel_magic.model.holders import Growth, Holders
 from accel_magic.model.readings import DeviceStatus
 from accel_magic.model.setup import Setup
 from accel_magic.model.units import format_bytes
@@ -75,7 +75,7 @@ class Evidence:
     setup: Setup | None = None
     host_peak_bytes: int | None = None
     oom_killed: bool = False  # Linux counted such a kill during the cell
-    census: Census | None = None
+    holders: Holders | None = None
     names_used: frozenset[str] = frozenset()  # the variables that the cell may be using
     growth: Growth | None = None
 

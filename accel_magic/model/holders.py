@@ -67,7 +67,7 @@ def itemized(holders: Iterable[Holder]) -> list[Holder]:
     return [part for holder in holders for part in holder.parts or [holder]]
 
 
-class Census(NamedTuple):
+class Holders(NamedTuple):
     holders: Sequence[Holder] = ()  # largest first
     estimated: bool = False
     batch_sizes: Mapping[str, int] = {}  # of loaders, and of variables named like one

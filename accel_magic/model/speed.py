@@ -25,8 +25,8 @@ class Feeder(NamedTuple):
     mount: str | None = None  # a slow file system that it reads from
 
 
-class Glimpse(NamedTuple):
-    """One look at the stacks. It favours code that releases the GIL, so it gives no percentages."""
+class StackSample(NamedTuple):
+    """What a cell was doing. Samples favour code that releases the GIL, and give no percentages."""
 
     doing: Doing
     framework: str | None = None
@@ -56,11 +56,11 @@ class DevicePace(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """Glimpses and devices are recent. Compilations and the split cover the whole cell."""
+    """Samples and devices are recent. Compilations and the split cover the whole cell."""
 
     seconds: float
     source: str = ""
-    glimpses: Sequence[Glimpse] = ()
+    samples: Sequence[StackSample] = ()
     cores_busy: float = 0.0
     devices: Sequence[DevicePace] = ()
     compiled: Sequence[Compiled] = ()
@@ -70,9 +70,9 @@ class Pace(NamedTuple):
 
     @property
     def runs_a_model(self) -> bool:
-        """A step can be too brief ever to be glimpsed, so the source counts too."""
+        """A step can be too brief ever to be sampled, so the source counts too."""
         allocating = any(device.allocating for device in self.devices)
         return bool(allocating or self.share("compute") or _MODEL_CALL.search(self.source))
 
     def share(self, doing: Doing) -> float:
-        return sum(g.doing == doing for g in self.glimpses) / (len(self.glimpses) or 1)
+        return sum(g.doing == doing for g in self.samples) / (len(self.samples) or 1)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 
 from accel_magic.frameworks import FRAMEWORKS
+from accel_magic.frameworks.torch import TorchAllocators
 from accel_magic.model.cells import AllocatorUse
 from accel_magic.model.readings import HOST, Allocator, DeviceStatus
 from accel_magic.monitor import levels
@@ -15,35 +15,38 @@ from accel_magic.monitor.faults import Faults
 
 
 class Allocators:
+    """Reads the counters of the frameworks that the user's code has started."""
+
     def __init__(self, namespace: Mapping[str, object], faults: Faults) -> None:
         self.cupy_in_use = False  # set once an array or an error of CuPy's has been seen
         self._faults = faults
         self._namespace = namespace
-        self._readers: dict[str, Callable[[], list[Allocator]]] = {}
+        self._torch = TorchAllocators()
+        self._readers: dict[str, Callable[[], list[Allocator]]] = {
+            name: self._torch.read if name == "torch" else module.pools
+            for name, module in FRAMEWORKS.items()
+        }
+
+    def discover(self) -> None:
+        """Looks among the user's variables, and so is not for our own threads."""
+        if "torch" in sys.modules:
+            look = functools.partial(self._torch.look_for_mps, self._namespace)
+            self._faults.run("the counters of torch", look)
 
     def read(self) -> list[Allocator]:
-        """Of the frameworks that the user's code has started."""
         return [
             allocator
-            for name in FRAMEWORKS
+            for name, read in self._readers.items()
             if name in sys.modules and name != "cupy"
-            for allocator in self._faults.run(f"the counters of {name}", self._reader(name)) or ()
+            for allocator in self._faults.run(f"the counters of {name}", read) or ()
         ]
-
-    def _reader(self, name: str) -> Callable[[], list[Allocator]]:
-        if name not in self._readers:
-            module = importlib.import_module(f"accel_magic.frameworks.{name}")
-            self._readers[name] = (
-                module.TorchAllocators(self._namespace).read if name == "torch" else module.pools
-            )
-        return self._readers[name]
 
     def read_cupy(self, readings: Sequence[DeviceStatus]) -> list[Allocator]:
         """Asking would start CUDA, so it waits until this kernel is known to be on a card."""
         on_a_card = any(device.kernel_bytes for device in readings if device.id != HOST)
         if sys.modules.get("cupy") is None or not (on_a_card or self.cupy_in_use):
             return []
-        return self._faults.run("the counters of cupy", self._reader("cupy")) or []
+        return self._faults.run("the counters of cupy", self._readers["cupy"]) or []
 
 
 class CellAllocators:
@@ -51,15 +54,12 @@ class CellAllocators:
 
     def __init__(self, before: Sequence[Allocator]) -> None:
         self.latest = before
-        self.moved_at: dict[str, float] = {}  # by device
         self._before = {(a.framework, a.device_id): a for a in before}
         self._seen: dict[tuple[str, str], tuple[int, int]] = {}  # the most allocated and reserved
 
     def sample(self, allocators: Sequence[Allocator]) -> None:
-        earlier, self.latest = self.latest, allocators
+        self.latest = allocators
         for now in allocators:
-            if now not in earlier and now.allocated.peak != 0:
-                self.moved_at[now.device_id] = time.monotonic()
             key = now.framework, now.device_id
             allocated, reserved = self._seen.get(key, (0, 0))
             self._seen[key] = (

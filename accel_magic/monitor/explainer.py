@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from accel_magic.diagnose.engine import diagnose
 from accel_magic.diagnose.live import is_expected
@@ -17,31 +17,32 @@ from accel_magic.monitor.history import Entry
 from accel_magic.monitor.kept import largest_keepers
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.setup import gather
-
-if TYPE_CHECKING:
-    from accel_magic.monitor.census.roots import Root
-    from accel_magic.watcher.protocol import Trip
+from accel_magic.monitor.who import holders
+from accel_magic.program.holders.roots import Root
+from accel_magic.program.origins import names_used
 
 _TIMEOUT_S = 0.3
-_CENSUS_S = 0.15
+_COUNT_S = 0.15
 _ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
-class Scene(NamedTuple):
-    cell: Entry | None  # the last one, or None for an earlier error
+class FailedCell(NamedTuple):
+    """What the shell knows of the cell that is to be explained."""
+
+    entry: Entry | None  # the last one, or None for an earlier error
     roots: Callable[[], Iterable[Root]]
     sources: Sequence[str]  # of every cell so far
     growth: Growth | None
 
 
-def explain(monitor: Monitor, failures: Sequence[Failure], scene: Scene) -> list[Diagnosis]:
+def explain(monitor: Monitor, failures: Sequence[Failure], failed: FailedCell) -> list[Diagnosis]:
     """The root cause, or nothing. Evidence is gathered only for an error that the rules know."""
     from_text = diagnose(Evidence(failure) for failure in failures)
     if not from_text:
         return []
 
     def with_live_evidence() -> list[Diagnosis]:
-        live = _evidence(monitor, failures, from_text, scene)
+        live = _evidence(monitor, failures, from_text, failed)
         found = diagnose(replace(live, failure=failure) for failure in failures)
         return [d for d in found if not (live.setup and is_expected(d, live.setup))]
 
@@ -49,19 +50,11 @@ def explain(monitor: Monitor, failures: Sequence[Failure], scene: Scene) -> list
     return (from_text if found is None else found)[:1]
 
 
-def explain_trip(monitor: Monitor, trip: Trip, roots: Iterable[Root]) -> Diagnosis:
-    from accel_magic.diagnose.memory.pressure import explain_guard
-    from accel_magic.monitor.who import holders
-
-    census = monitor.faults.run("naming holders", lambda: holders(monitor, roots, _CENSUS_S))
-    found = census.holders if census else ()
-    return explain_guard(
-        trip.used_bytes, trip.limit_bytes, trip.bytes_per_s, found, children=len(trip.pids)
-    )
-
-
 def _evidence(
-    monitor: Monitor, failures: Sequence[Failure], from_text: Sequence[Diagnosis], scene: Scene
+    monitor: Monitor,
+    failures: Sequence[Failure],
+    from_text: Sequence[Diagnosis],
+    failed: FailedCell,
 ) -> Evidence:
     out_of_memory = from_text[0].code in ("device-oom", "host-oom")
     by_cupy = out_of_memory and any(failure.framework == "cupy" for failure in failures)
@@ -70,32 +63,31 @@ def _evidence(
     raised = any(failure.origin == "exception" for failure in failures)
     setup = gather(status, filter(None, map(stem_of, from_text)), in_child=not raised)
     records = monitor.history()
-    usages = records[-1].devices if scene.cell else {}
+    usages = records[-1].devices if failed.entry else {}
     evidence = Evidence(
         failures[0],
         devices={device.id: device for device in status.devices},
-        kept=largest_keepers(records.where(lambda cell: cell.kept_much and cell is not scene.cell)),
+        kept=largest_keepers(
+            records.where(lambda cell: cell.kept_much and cell is not failed.entry)
+        ),
         imported=setup.imported,
         environment={name: os.environ.get(name, "") for name in _ALLOCATOR_VARIABLES},
         added_bytes={device: usage.in_use.delta_bytes for device, usage in usages.items()},
         setup=setup,
         host_peak_bytes=usages[HOST].memory.peak_bytes if usages else None,
-        oom_killed=bool(scene.cell and scene.cell.oom_killed),
-        growth=scene.growth,
+        oom_killed=bool(failed.entry and failed.entry.oom_killed),
+        growth=failed.growth,
     )
     if out_of_memory and raised:
-        named = monitor.faults.run("naming holders", lambda: _holders(monitor, evidence, scene))
+        named = monitor.faults.run("naming holders", lambda: _holders(monitor, evidence, failed))
         return named or evidence
     return evidence
 
 
-def _holders(monitor: Monitor, evidence: Evidence, scene: Scene) -> Evidence:
-    from accel_magic.monitor.census.origins import names_used
-    from accel_magic.monitor.who import holders
-
-    census = holders(monitor, scene.roots(), _CENSUS_S)
-    if scene.cell is None:  # without the cell's source, any variable may have been in use
-        used = frozenset(holder.name for holder in census.holders) | set(census.batch_sizes)
+def _holders(monitor: Monitor, evidence: Evidence, failed: FailedCell) -> Evidence:
+    counted = holders(monitor, failed.roots(), _COUNT_S)
+    if failed.entry is None:  # without the cell's source, any variable may have been in use
+        used = frozenset(holder.name for holder in counted.holders) | set(counted.batch_sizes)
     else:
-        used = names_used(scene.cell.source, scene.sources)
-    return replace(evidence, census=census, names_used=used)
+        used = names_used(failed.entry.source, failed.sources)
+    return replace(evidence, holders=counted, names_used=used)

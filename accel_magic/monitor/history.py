@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import pickle
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from accel_magic.model.cells import (
     INSTANT_S,
@@ -17,13 +15,11 @@ from accel_magic.model.cells import (
     Split,
     Usage,
 )
+from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
 from accel_magic.monitor.numbering import hidden_id
-
-if TYPE_CHECKING:
-    from accel_magic.model.diagnosis import Diagnosis
 
 _NOTABLE_BYTES = 25 * MIB
 _NOT_MEASURED = Usage(problem=NOT_SAMPLED)
@@ -39,8 +35,7 @@ class Entry:
     seconds: float
     host: Usage
     allocators: dict[str, AllocatorUse]
-    cards: dict[str, Usage] | bytes = field(default_factory=dict)  # bytes once packed
-    kept_much: bool = True  # until packing shows otherwise
+    cards: dict[str, Usage] = field(default_factory=dict)
     ran_program: bool = False
     oom_killed: bool = False
     settled: bool = False
@@ -66,23 +61,16 @@ class Entry:
                 self.oom_killed = (span.last.oom_kills or 0) > span.first.oom_kills
         else:
             # Replaced whole, since the main thread may be reading it.
-            self.cards = {**self._cards(), device: levels.card_usage(span)}
+            self.cards = {**self.cards, device: levels.card_usage(span)}
 
-    def pack(self) -> None:
-        """For a cell long past: the same figures in a fifth of the memory."""
-        cards = self._cards()
-        levels = [usage.memory for usage in (self.host, *cards.values())]
+    @property
+    def kept_much(self) -> bool:
+        levels = [usage.memory for usage in (self.host, *self.cards.values())]
         levels += [use.allocated for use in self.allocators.values()]
-        self.kept_much = any(abs(level.delta_bytes or 0) >= _NOTABLE_BYTES for level in levels)
-        if cards:
-            self.cards = zlib.compress(pickle.dumps(cards), 1)
-
-    def _cards(self) -> dict[str, Usage]:
-        cards = self.cards
-        return pickle.loads(zlib.decompress(cards)) if isinstance(cards, bytes) else cards
+        return any(abs(level.delta_bytes or 0) >= _NOTABLE_BYTES for level in levels)
 
     def record(self, ids: Mapping[str, str]) -> CellRecord:
-        cards = self._cards()
+        cards = self.cards
         devices = {HOST: self.host}
         devices.update({name: cards.get(uuid, _NOT_MEASURED) for uuid, name in ids.items()})
         for name, use in self.allocators.items():

@@ -8,13 +8,17 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from accel_magic.devices.resident import OwnGauge
+from accel_magic.devices.host import Host
+from accel_magic.devices.resident import read_own_memory
 from accel_magic.frameworks import imported_names
+from accel_magic.frameworks.compiles import Compiles
+from accel_magic.frameworks.feeders import InputTimer
 from accel_magic.model.cells import CellRecord, Span
 from accel_magic.model.readings import Allocator, Card, DeviceStatus, Status
-from accel_magic.monitor import levels
+from accel_magic.model.timeline import Activity, Lane, Timeline
+from accel_magic.monitor import activity, levels, status
 from accel_magic.monitor.allocators import Allocators, CellAllocators
 from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
@@ -23,27 +27,23 @@ from accel_magic.monitor.running import Beat, Running
 from accel_magic.watcher import protocol
 from accel_magic.watcher.client import WatcherClient
 
-if TYPE_CHECKING:
-    from accel_magic.frameworks.compiles import Compiles
-    from accel_magic.model.timeline import Activity, Lane, Line, Timeline
-
-_UNPACKED_CELLS = 1000
 _COMPILES = "counting compilations"
 _STATUS_TIMEOUT_S = 2.0
 
 
 class Monitor:
+    """The kernel's record of its cells, and its way to the watcher and the frameworks."""
+
     loaded: ClassVar[Monitor | None] = None  # the extension's, for accel_magic.status()
 
-    def __init__(self, namespace: Mapping[str, object], report: Callable[[str], None]) -> None:
-        self.faults = Faults(report)
+    def __init__(self, namespace: Mapping[str, object]) -> None:
+        self.faults = Faults()
         self.watcher = WatcherClient(self._on_news)
         self.allocators = Allocators(namespace, self.faults)
         self.running: Running | None = None
         self.box_problem: str | None = None
         self.on_tick: Callable[[Running], None] | None = None  # called on the ticker's thread
-        self._compiles: Compiles | None = None
-        self._gauge = OwnGauge()
+        self.compiles = Compiles()
         self._numbering = Numbering()
         self._serials = itertools.count()
         self._entries: dict[int, Entry] = {}
@@ -57,35 +57,43 @@ class Monitor:
 
     def start(self) -> None:
         self.faults.reset()
-        self._gauge.open()
         self._ensure_watcher()
         self._beat = self._beat or Beat(self._tick)
 
     def stop(self) -> None:
         if self.running:
+            self.running.end()
             self.watcher.settle()  # the figures of the cells before this one
         beat, self._beat, self.running = self._beat, None, None
         if beat:
             beat.stop()
-        if self._compiles:
-            self._compiles.detach()
-        self._gauge.close()
+        self.compiles.detach()
         self.watcher.stop()
 
-    def report_sighting(
-        self, cell: Running, line: Line | None, holders: list[dict[str, object]] | None
-    ) -> None:
-        ids = dict(list(self._ids().items())[:16])
-        brief = line and (line.place[-200:], line.line_number, line.source[:200], line.function)
-        self.watcher.send(protocol.Sighting(cell.serial, brief or None, holders, ids))
+    def record_state(self, cell: Running, holders: list[dict[str, object]] | None) -> None:
+        """Tells the black box where the cell is and, unless None, what it holds."""
+        line = cell.line and (*cell.line[:2], cell.line.source[:200], cell.line.function)
+        self.watcher.send(protocol.CellState(cell.serial, line or None, holders, self._ids()))
+
+    def attach_to_frameworks(self) -> None:
+        """Listens to those that have been imported. On the cell's thread, as it changes them."""
+        self.faults.run(_COMPILES, self.compiles.attach)
+        if self.running and self.running.input_timer:
+            self.faults.run("timing input", self.running.input_timer.attach)
+
+    def time_input(self) -> None:
+        """For the rest of the running cell."""
+        if self.running and self.running.input_timer is None:
+            self.running.input_timer = InputTimer()
+            self.attach_to_frameworks()
+            self.hurry()
 
     def begin_cell(self, execution_count: int | None, source: str) -> None:
         self._ensure_watcher()
-        if imported_names():
-            self.faults.run(_COMPILES, lambda: self.compiles.begin_cell())
+        self.faults.run(_COMPILES, self.compiles.begin_cell)
         allocators = CellAllocators(self._read_allocators())
         cell = self.running = self._latest = Running(
-            next(self._serials), execution_count, source, self._gauge.read(), allocators
+            next(self._serials), execution_count, source, read_own_memory(), allocators
         )
         self.watcher.begin(cell.serial, cell.started, execution_count, source)
         if self._beat:
@@ -93,12 +101,11 @@ class Monitor:
 
     def end_cell(self, execution_count: int | None, source: str) -> Entry | None:
         """The number and source are given again: only now does IPython state them for certain."""
-        now = time.monotonic()
         running, self.running = self.running, None
         if running is None:
             return None
-        running.ended_at = now
-        memory = self._gauge.read()
+        now = running.end()
+        memory = read_own_memory()
         host = levels.own_usage(running.memory, memory)
         allocators = running.allocators.use(self._read_allocators())
         entry = Entry(
@@ -106,19 +113,9 @@ class Monitor:
         )
         entry.ran_program = memory.child_faults != running.memory.child_faults
         self._entries[running.serial] = entry
-        if past := self._entries.get(running.serial - _UNPACKED_CELLS):
-            past.pack()
         self._last_spans = {running.serial: {}}
         self.watcher.send(protocol.End(running.serial, now))
         return entry
-
-    @property
-    def compiles(self) -> Compiles:
-        if self._compiles is None:
-            from accel_magic.frameworks.compiles import Compiles
-
-            self._compiles = Compiles(self.running.started if self.running else 0)
-        return self._compiles
 
     def hurry(self) -> None:
         if self._beat:
@@ -141,8 +138,6 @@ class Monitor:
 
     def activity(self, seconds: float | None, timeout_s: float) -> Activity | None:
         """The last `seconds`, or the whole run. Safe on any thread: it reads no framework."""
-        from accel_magic.monitor import activity
-
         cards = self._cards()
         ids = self._ids()
         replayed = self.watcher.replay(seconds, activity.columns_for(len(ids)), timeout_s)
@@ -150,7 +145,7 @@ class Monitor:
             return None
         running = None
         if cell := self.running:
-            host = levels.own_usage(cell.memory, self._gauge.read())
+            host = levels.own_usage(cell.memory, read_own_memory())
             elapsed = time.monotonic() - cell.started
             running = Entry(cell.execution_count, cell.source, cell.started, elapsed, host, {})
         assembled = activity.assemble(replayed, self.entries(), running, cards, ids)
@@ -158,34 +153,34 @@ class Monitor:
 
     def lanes(self, seconds: float, columns: int, timeout_s: float) -> list[Lane]:
         """Each device through the last `seconds`. Safe on any thread."""
-        from accel_magic.monitor import activity
-
         replayed = self.watcher.replay(seconds, columns, timeout_s, aligned=False)
         cards = self._cards()
         return activity.lanes(replayed, cards, self._ids()) if replayed else []
 
     def last_cell_timeline(self, entry: Entry) -> Timeline:
-        from accel_magic.monitor import activity
-
         cards = self._cards()
         (spans,) = self._last_spans.values()
         return activity.cell_timeline(entry, dict(spans), cards, self._ids())
 
     def status(self, timeout_s: float = _STATUS_TIMEOUT_S, *, cupy: bool = True) -> Status:
         """`cupy` is False where the user did not ask, and the error was not CuPy's."""
-        from accel_magic.monitor import status
-
         self._ensure_watcher()
+        self.allocators.discover()
         try:
-            readings = self.watcher.describe(timeout_s)
+            return self.read_status(timeout_s, cupy=cupy)
         finally:
             if not self.watching:
                 self.watcher.stop()
+
+    def read_status(self, timeout_s: float, *, cupy: bool = False) -> Status:
+        """The same from the watcher as it is. Safe on any thread."""
+        readings = self.watcher.describe(timeout_s)
         problems = [*self.faults.messages.values(), *filter(None, [self.box_problem])]
         if readings is None:
             readings = [self._host_without_watcher()]
             problems.append("The watcher process did not answer, so only the host was read.")
-        allocators = self._read_allocators()
+        allocators = self.allocators.read()
+        self._numbering.observe(allocators)
         allocators += self.allocators.read_cupy(readings) if cupy else []
         return status.assemble(
             readings,
@@ -197,8 +192,6 @@ class Monitor:
 
     def _happening(self) -> list[str]:
         """Another thread or a subshell can ask while a cell runs."""
-        from accel_magic.monitor import status
-
         cell = self.running
         if cell and cell.thread != threading.get_ident():
             return [status.running_note(cell.execution_count, cell.started, cell.line)]
@@ -215,6 +208,7 @@ class Monitor:
         self.faults.run("its watcher", self.watcher.ensure_running)
 
     def _read_allocators(self) -> list[Allocator]:
+        self.allocators.discover()
         allocators = self.allocators.read()
         self._numbering.observe(allocators)
         return allocators
@@ -222,13 +216,11 @@ class Monitor:
     def _tick(self, cell: Running) -> None:
         cell.allocators.sample(self.allocators.read())
         if imported_names():
-            self.faults.run(_COMPILES, lambda: self.compiles.attach())
+            self.faults.run(_COMPILES, self.compiles.sample)
         if self.on_tick and cell.needs_watches:
             self.faults.run("watching running cells", functools.partial(self.on_tick, cell))
 
     def _host_without_watcher(self) -> DeviceStatus:
-        from accel_magic.devices.host import Host
-
         host = Host(os.getpid())
         host.limit_setting = self.watcher.host_limit
         return host.describe()
@@ -240,8 +232,11 @@ class Monitor:
                     if serial in self._entries:
                         self._entries[serial].complete(device, span)
                         self._last_spans.get(serial, {})[device] = span
-            case protocol.Look(), Running() as cell:  # a late one is served in the next cell
-                cell.look_wanted = True
+            case (
+                protocol.HoldersWanted(),
+                Running() as cell,
+            ):  # a late one goes to the next cell
+                cell.holders_moved = True
                 self.hurry()
             case protocol.Pressure(serial) as pressure, Running() as cell if serial == cell.serial:
                 cell.pressure = pressure

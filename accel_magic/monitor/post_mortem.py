@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from accel_magic.blackbox import archive
+from accel_magic.blackbox.notebook import Notebook, state_folder
+from accel_magic.blackbox.record import UnreadableRecordError
 from accel_magic.diagnose.death import explain_death
 from accel_magic.diagnose.setup.copies import stem_of
 from accel_magic.model.death import Death
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.setup import gather
-from accel_magic.watcher import archive
-from accel_magic.watcher.box import Notebook
-from accel_magic.watcher.record import UnreadableRecordError
 
 _Note = Callable[[str], None]
 
 
 def last_death(folder: str | None, note: _Note) -> tuple[Death, Diagnosis] | None:
     """Of any notebook, or the one in `folder`."""
-    folders = [Path(folder)] if folder else archive.folders()
+    folders = [Path(folder)] if folder else _folders()
     death = next((death for _, death in _read(folders, note) if death), None)
     return (death, explain_death(death)) if death else None
 
 
 def unshown_death(
-    notebook: Notebook, monitor: Monitor, note: _Note
+    notebook: Notebook, unshown: Iterable[Path], monitor: Monitor, note: _Note
 ) -> tuple[Death, Diagnosis] | None:
     deaths = []
-    for folder, death in _read(archive.unshown(notebook), note):
-        archive.mark_shown(folder)
+    for folder, death in _read(unshown, note):
+        with contextlib.suppress(OSError):
+            notebook.mark_shown(folder)
         deaths += [death] if death else []
     if not deaths:
         return None
@@ -38,6 +40,12 @@ def unshown_death(
     if stem := stem_of(diagnosis):  # the copies on disk are the same for this kernel
         diagnosis = explain_death(deaths[0], gather(monitor.status(cupy=False), [stem]))
     return deaths[0], diagnosis
+
+
+def _folders() -> list[Path]:
+    with contextlib.suppress(OSError):
+        return archive.folders(state_folder())
+    return []
 
 
 def _read(folders: Iterable[Path], note: _Note) -> Iterable[tuple[Path, Death | None]]:

@@ -15,8 +15,9 @@ from accel_magic.devices.resident import read_own_memory
 from accel_magic.frameworks import cupy, torch
 from accel_magic.model.holders import Returned
 from accel_magic.model.readings import HOST, Status
-from accel_magic.monitor.census.roots import frames_of, linked
 from accel_magic.monitor.monitor import Monitor
+from accel_magic.program.frames import clear
+from accel_magic.program.holders.roots import frames_of, linked
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -24,9 +25,7 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 def clear_frames(errors: Iterable[BaseException]) -> None:
     for frame in frames_of(linked(errors)):
         if not _suspended(frame):
-            with contextlib.suppress(RuntimeError):  # still running
-                frame.clear()
-                frame.f_locals  # noqa: B018 - before Python 3.13, this renews a stale snapshot
+            clear(frame)
 
 
 def _suspended(frame: FrameType) -> bool:

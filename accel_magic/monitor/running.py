@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from accel_magic.devices.resident import OwnMemory
+from accel_magic.frameworks.feeders import InputTimer
+from accel_magic.model.timeline import Line
 from accel_magic.monitor.allocators import CellAllocators
-from accel_magic.monitor.ticker import Ticker
-
-if TYPE_CHECKING:
-    from accel_magic.model.timeline import Line
-    from accel_magic.watcher.protocol import Pressure
+from accel_magic.ticker import Ticker
+from accel_magic.watcher.protocol import Pressure
 
 _INTERVAL_S, _SHORT_INTERVAL_S, _PROFILING_INTERVAL_S = 0.25, 0.1, 0.02
 _LINGER_S = 1.0
 
 
 class Running:
-    """Shared by the cell's thread, the ticker's and the one that hears the watcher."""
+    """A running cell's state, shared by its thread, the ticker's and the reader's."""
 
     def __init__(
         self,
@@ -40,15 +39,25 @@ class Running:
         self.memory = memory
         self.ended_at: float | None = None
         self.line: Line | None = None
-        self.profiling = False
-        self.look_wanted = False
+        self.modules = len(sys.modules)
+        self.input_timer: InputTimer | None = None  # under %%accel
+        self.holders_moved = False  # by the watcher's word, since they were last counted
+        self.awaits_look = False
         self.pressure: Pressure | None = None
+
+    def end(self) -> float:
+        self.ended_at = time.monotonic()
+        if self.input_timer:
+            self.input_timer.stop()
+        return self.ended_at
 
     @property
     def needs_watches(self) -> bool:
         """Most cells end too soon to be worth their cost."""
         seconds = (self.ended_at or time.monotonic()) - self.started
-        return bool(self.look_wanted or self.pressure or self.profiling) or seconds >= _INTERVAL_S
+        return (
+            bool(self.holders_moved or self.pressure or self.input_timer) or seconds >= _INTERVAL_S
+        )
 
 
 class Beat:
@@ -76,7 +85,7 @@ class Beat:
         if cell.ended_at:
             return _INTERVAL_S
         self._tick(cell)
-        seconds = _SHORT_INTERVAL_S if cell.allocators.latest or cell.look_wanted else _INTERVAL_S
-        if cell.profiling:  # often at first, for a short cell's sake
+        seconds = _SHORT_INTERVAL_S if cell.allocators.latest or cell.awaits_look else _INTERVAL_S
+        if cell.input_timer:  # often at first, for a short cell's sake
             seconds = min(seconds, max(_PROFILING_INTERVAL_S, (now - cell.started) / 50))
         return seconds * self._chance.uniform(0.7, 1.3)  # out of step with the user's loop

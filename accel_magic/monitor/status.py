@@ -13,6 +13,7 @@ from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_seconds
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.numbering import Numbering, hidden_id
+from accel_magic.probes import installed
 
 _NO_DRIVER_FIGURES = "only the framework's own figures are read for this device"
 
@@ -50,6 +51,8 @@ def assemble(
     ]
     gpus += [_from_allocators(by_device[name]) for name in sorted(by_device) if name not in visible]
 
+    imported = frameworks.imported_names()
+    packages = installed.packages() if imported else {}
     notes = numbering.notes(driver.cards)
     if driver.problem and driver.cards:
         notes.append(f"Not every GPU is shown: {driver.problem}.")
@@ -59,7 +62,7 @@ def assemble(
         devices=(by_key[HOST], *gpus),
         hidden=tuple(hidden),
         driver=driver,
-        frameworks=frameworks.imported_builds(),
+        frameworks=tuple(frameworks.build_of(name, packages) for name in imported),
         notes=(*notes, *problems),
     )
 

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from accel_magic.devices.resident import read_own_memory
-from accel_magic.model.holders import Census, Holder
+from accel_magic.model.holders import Holder, Holders
 from accel_magic.model.readings import HOST, DeviceStatus
-from accel_magic.monitor import census
-from accel_magic.monitor.census.origins import with_cells
-from accel_magic.monitor.census.roots import Root
 from accel_magic.monitor.monitor import Monitor
+from accel_magic.program.holders import count
+from accel_magic.program.holders.roots import Root
+from accel_magic.program.origins import with_cells
 
 _BUDGET_S = 0.6
 _STATUS_TIMEOUT_S = 0.25
 
 
-def holders(monitor: Monitor, roots: Iterable[Root], seconds: float) -> Census:
-    found = census.take(roots, seconds)
+def holders(
+    monitor: Monitor, roots: Iterable[Root], seconds: float, *, mid_cell: bool = False
+) -> Holders:
+    """What the roots hold, each with the cell that made it."""
+    found = count(roots, seconds, mid_cell=mid_cell)
     monitor.allocators.cupy_in_use |= any("CuPy array" in holder.what for holder in found.holders)
     return found._replace(holders=with_cells(found.holders, monitor.entries()))
 
 
-def who(monitor: Monitor, roots: Iterable[Root]) -> Census:
+def who(monitor: Monitor, roots: Iterable[Root]) -> Holders:
     """The holders, and after them what is not accounted for."""
     devices = monitor.status(_STATUS_TIMEOUT_S).devices
     resident = read_own_memory().resident_bytes  # before our own records add to it

@@ -11,9 +11,9 @@ from accel_magic.model.cells import CellRecord
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB, format_bytes
-from accel_magic.monitor.census.describe import layout_of
-from accel_magic.monitor.census.roots import Root
-from accel_magic.monitor.census.walk import Readers, Walk
+from accel_magic.program.holders.describe import layout_of
+from accel_magic.program.holders.roots import Root
+from accel_magic.program.holders.walk import Readers, Walk
 
 _NOTABLE_BYTES = 10 * MIB
 _MOST_NOTES = 2

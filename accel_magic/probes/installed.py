@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from importlib.machinery import PathFinder
 
 from accel_magic.devices.procfs import read_text
 from accel_magic.model.setup import Installed
@@ -34,9 +33,9 @@ def frameworks(versions: Mapping[str, str]) -> dict[str, Installed]:
 
 
 def _file_of(package: str, path: str) -> str:
-    spec = PathFinder.find_spec(package)
-    folders = spec.submodule_search_locations if spec else None
-    return next(filter(None, (read_text(f"{folder}/{path}") for folder in folders or ())), "")
+    """From the first folder on the path that has it. The import system would change its caches."""
+    texts = (read_text(f"{folder or '.'}/{package}/{path}") for folder in sys.path)
+    return next(filter(None, texts), "")
 
 
 def _assigned(name: str, source: str) -> str | None:
@@ -83,16 +82,12 @@ def _jax(versions: Mapping[str, str]) -> Installed | None:
     text = " ".join([*versions, versions.get("jaxlib", "")])
     cuda = re.search(r"jax-cuda(\d+)-plugin|\+cuda(\d\d)", text)
     major = (cuda[1] or cuda[2]) if cuda else None
-    cudnn = _cudnn_floor(f"jax-cuda{major}-plugin") if major else None
+    cudnn = _cudnn_floor(f"jax-cuda{major}-plugin", versions) if major else None
     return Installed("jax", versions["jax"], bool(cuda) or "jax-rocm" in text, major, cudnn)
 
 
-def _cudnn_floor(distribution: str) -> str | None:
-    from importlib import metadata
-
-    try:
-        needs = " ".join(metadata.requires(distribution) or ())
-    except metadata.PackageNotFoundError:
-        return None
-    match = re.search(r"nvidia-cudnn-cu\d+[^;]{0,30}?>=([\d.]+)", needs)
+def _cudnn_floor(plug_in: str, versions: Mapping[str, str]) -> str | None:
+    folder = f"{plug_in.replace('-', '_')}-{versions.get(plug_in)}.dist-info"
+    needs = r"^Requires-Dist: nvidia-cudnn-cu\d+[^;\n]{0,30}?>=([\d.]+)"
+    match = re.search(needs, _file_of(folder, "METADATA"), re.M)
     return match[1] if match else None

@@ -39,3 +39,9 @@ _ENVIRONMENT.filters.update(
 
 def render(template: str, **context: object) -> str:
     return _ENVIRONMENT.get_template(f"{template}.html.j2").render(context)
+
+
+def compile_now(*templates: str) -> None:
+    """Compiling imports modules, so what a thread of ours draws is compiled beforehand."""
+    for template in (*templates, "parts"):
+        _ENVIRONMENT.get_template(f"{template}.html.j2")

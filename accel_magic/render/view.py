@@ -20,7 +20,7 @@ class View(NamedTuple):
         return printable("\n".join(line.replace("\n", " ").rstrip() for line in self.lines))
 
     def html(self) -> str:
-        from accel_magic.render.html import render
+        from accel_magic.render.html import render  # jinja2 takes as long as all of loading
 
         return printable(render(self.template, **self.context))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accel_magic.model.holders import Census, Holder, Returned
+from accel_magic.model.holders import Holder, Holders, Returned
 from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.units import MIB, format_bytes, shorten
 from accel_magic.render.view import View, columns
@@ -23,15 +23,15 @@ class _Row(NamedTuple):
     kind: str
 
 
-def who_view(census: Census, *, everything: bool) -> View:
-    devices = sorted({holder.device for holder in census.holders}, key=lambda d: (d == HOST, d))
-    groups = [(device_name(d), _rows(census.on(d), everything)) for d in devices]
+def who_view(counted: Holders, *, everything: bool) -> View:
+    devices = sorted({holder.device for holder in counted.holders}, key=lambda d: (d == HOST, d))
+    groups = [(device_name(d), _rows(counted.on(d), everything)) for d in devices]
     notes = []
-    if census.estimated:
+    if counted.estimated:
         notes.append(
             "There was too much to count, so this is estimated: ~ marks a size from a sample."
         )
-    if any(h.kind in ("traceback", "output") and h.bytes >= MIB for h in census.holders):
+    if any(h.kind in ("traceback", "output") and h.bytes >= MIB for h in counted.holders):
         notes.append("`%accel free` releases the traceback and the displayed results.")
     lines = []
     for name, rows in groups:

@@ -1,28 +1,15 @@
-"""Finds which cell, and which line as the user typed it, a traceback's frame belongs to."""
+"""Finds which cell, and which line as the user typed it, a line of compiled code belongs to."""
 
 from __future__ import annotations
 
-import linecache
-from types import FrameType
 from typing import Any
 
 from accel_magic.model.cells import cell_label
-from accel_magic.monitor.frames import local_variables
 from accel_magic.shell.cell_magic import header_lines
 
 
-def find_cell_line(
-    shell: Any, path: str, number: int, caller: FrameType | None
-) -> tuple[str, int, str] | None:
+def find_cell_line(shell: Any, code: str, number: int) -> tuple[str, int, str] | None:
     """Matches by text: file names differ between IPython releases, ipykernel and Colab."""
-    if path.startswith(("<timed ", "<magic-timeit")):
-        # %%time compiles its body under a name with no text. The magic's own frame has it.
-        body = (
-            local_variables(caller).get("cell") if caller and path.startswith("<timed ") else None
-        )
-        code = body if isinstance(body, str) else ""
-    else:
-        code = "".join(linecache.getlines(path))
     code = code.strip()
     if not code:
         return None

@@ -6,24 +6,31 @@ import json
 import os
 import platform
 import sys
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import IPython
 from IPython.core.error import UsageError
 
-from accel_magic.render import data
+from accel_magic.arguments import COMMANDS, ArgumentsError, parse_magic
+from accel_magic.model.timeline import Timeline
+from accel_magic.monitor.who import who
+from accel_magic.render import data, report
 from accel_magic.render.diagnosis import page_view
+from accel_magic.render.doctor import verdict
 from accel_magic.render.history import history_view
 from accel_magic.render.message import help_view
 from accel_magic.render.status import status_view
+from accel_magic.render.watch import static_view
+from accel_magic.render.who import who_view
 from accel_magic.shell.autoload import autoload
 from accel_magic.shell.files import write_file
-from accel_magic.shell.grammar import COMMANDS, Call, parse
+from accel_magic.shell.free import free
 from accel_magic.shell.guard import parse_guard
+from accel_magic.shell.output import page_of
 
 if TYPE_CHECKING:
-    from accel_magic.model.timeline import Timeline
     from accel_magic.shell.extension import Extension
 
 _HISTORY_ROWS = 50
@@ -31,13 +38,16 @@ _TIMEOUT_S = 1.0
 
 
 def run(extension: Extension, line: str) -> None:
-    call = parse(line)
-    _ACTIONS[call.name](extension, call)
+    try:
+        call = parse_magic(line)
+    except ArgumentsError as error:
+        raise UsageError(str(error)) from None
+    _ACTIONS[call.command](extension, call)
 
 
-def _status(extension: Extension, call: Call) -> None:
+def _status(extension: Extension, call: Namespace) -> None:
     status = extension.monitor.status()
-    if "--json" in call.flags:
+    if call.json:
         extension.output.print_json(data.status_json(status))
         return
     extension.output.show(status_view(status))
@@ -45,9 +55,7 @@ def _status(extension: Extension, call: Call) -> None:
         extension.output.say("Cells are not being watched: `%accel on` starts again.")
 
 
-def _watch(extension: Extension, call: Call) -> None:
-    from accel_magic.render.watch import static_view
-
+def _watch(extension: Extension, call: Namespace) -> None:
     if not extension.monitor.watching:
         raise UsageError("accel_magic is off. Run `%accel on` first.")
     extension.monitor.status()  # waits for a watcher that has only just started
@@ -78,11 +86,9 @@ def _whole_run(extension: Extension) -> Timeline | None:
     return activity.timeline if activity else None
 
 
-def _report(extension: Extension, call: Call) -> None:
-    from accel_magic.render import report
-
-    markdown = "--markdown" in call.flags or (call.argument or "").lower().endswith(".md")
-    with_source = "--source" in call.flags
+def _report(extension: Extension, call: Namespace) -> None:
+    markdown = call.markdown or (call.argument or "").lower().endswith(".md")
+    with_source = call.source
     name = call.argument or (None if markdown else "accel-report.html")
     suffixes = (".md", ".txt") if markdown else (".html", ".htm")
     path = _path(name, suffixes) if name else None
@@ -104,7 +110,7 @@ def _report(extension: Extension, call: Call) -> None:
     if path is None:
         extension.output.print_data(text)
         return
-    write_file(path, text, overwrite="--force" in call.flags)
+    write_file(path, text, overwrite=call.force)
     source = "with your cells' source" if with_source else "without your code; `--source` adds it"
     extension.output.say(f"Wrote `{name}`, {source}.")
 
@@ -124,17 +130,17 @@ def _path(name: str, suffixes: tuple[str, ...]) -> Path:
     return path
 
 
-def _history(extension: Extension, call: Call) -> None:
+def _history(extension: Extension, call: Namespace) -> None:
     records = extension.monitor.history()
-    if name := call.flags.get("--export"):
-        _export([data.cell_json(record) for record in records], name, "--force" in call.flags)
-    if "--json" in call.flags:
+    if (name := call.export) is not None:
+        _export([data.cell_json(record) for record in records], name, call.force)
+    if call.json:
         extension.output.print_json([data.cell_json(record) for record in records])
     elif name:
         cells = "1 cell" if len(records) == 1 else f"{len(records):,} cells"
         extension.output.say(f"Wrote {cells} to `{name}`.")
     elif records:
-        shown = records[0 if "--all" in call.flags else -_HISTORY_ROWS :]
+        shown = records[0 if call.all else -_HISTORY_ROWS :]
         extension.output.show(history_view(shown, len(records)))
     else:
         extension.output.say("No cell has finished since accel_magic was loaded.")
@@ -147,11 +153,9 @@ def _export(cells: list[data.Json], name: str, overwrite: bool) -> None:
     write_file(path, text, overwrite=overwrite)
 
 
-def _explain(extension: Extension, call: Call) -> None:
-    from accel_magic.diagnose.engine import RULES
-
-    diagnoses = [RULES[call.argument].page] if call.argument else extension.errors.latest()
-    if "--json" in call.flags:
+def _explain(extension: Extension, call: Namespace) -> None:
+    diagnoses = [page_of(call.argument)] if call.argument else extension.errors.latest()
+    if call.json:
         extension.output.print_json([data.diagnosis_json(diagnosis) for diagnosis in diagnoses])
     elif call.argument:
         extension.output.show(page_view(diagnoses[0]))
@@ -165,11 +169,10 @@ def _explain(extension: Extension, call: Call) -> None:
         extension.output.say("Nothing to explain: no cell has failed.")
 
 
-def _doctor(extension: Extension, call: Call) -> None:
-    from accel_magic.monitor.doctor import examine
-    from accel_magic.render.doctor import verdict
+def _doctor(extension: Extension, call: Namespace) -> None:
+    from accel_magic.monitor.doctor import examine  # the rules
 
-    as_json = "--json" in call.flags
+    as_json = call.json
     setup, diagnoses = examine(
         extension.monitor, (lambda _: None) if as_json else extension.output.say
     )
@@ -180,50 +183,47 @@ def _doctor(extension: Extension, call: Call) -> None:
         extension.output.say(verdict(setup, diagnoses))
 
 
-def _who(extension: Extension, call: Call) -> None:
-    from accel_magic.monitor.who import who
-    from accel_magic.render.who import who_view
-
-    census = who(extension.monitor, extension.errors.roots())
-    if "--json" in call.flags:
-        extension.output.print_json([data.holder_json(holder) for holder in census.holders])
+def _who(extension: Extension, call: Namespace) -> None:
+    counted = who(extension.monitor, extension.errors.roots())
+    if call.json:
+        extension.output.print_json([data.holder_json(holder) for holder in counted.holders])
     else:
-        extension.output.show(who_view(census, everything="--all" in call.flags))
+        extension.output.show(who_view(counted, everything=call.all))
 
 
-def _free(extension: Extension, call: Call) -> None:
-    from accel_magic.shell.free import free
-
+def _free(extension: Extension, call: Namespace) -> None:
     names = (call.argument or "").replace(",", " ").split()
     extension.output.show(free(extension.shell, extension.monitor, names))
 
 
-def _guard(extension: Extension, call: Call) -> None:
+def _guard(extension: Extension, call: Namespace) -> None:
     if call.argument:
         extension.hooks.guard.set(parse_guard(call.argument))
     extension.output.say(extension.hooks.guard.describe())
 
 
-def _autoload(extension: Extension, call: Call) -> None:
+def _autoload(extension: Extension, call: Namespace) -> None:
     extension.output.say(autoload(extension.shell, call.argument))
 
 
-def _on(extension: Extension, call: Call) -> None:
+def _on(extension: Extension, call: Namespace) -> None:
     extension.hooks.switch_on()
     extension.output.say("accel_magic is watching your cells.")
 
 
-def _off(extension: Extension, call: Call) -> None:
+def _off(extension: Extension, call: Namespace) -> None:
     extension.timeline_when_switched_off = _whole_run(extension)
     extension.close_live_view()
     extension.hooks.switch_off()
     extension.output.say("accel_magic is off. The history is kept, and `%accel on` starts again.")
 
 
-def _help(extension: Extension, call: Call) -> None:
+def _help(extension: Extension, call: Namespace) -> None:
     settings = extension.settings
     sections = {
-        "Commands": [(command.usage(name), command.summary) for name, command in COMMANDS.items()],
+        "Commands": [
+            (command.usage(f"%accel {name}"), command.summary) for name, command in COMMANDS.items()
+        ],
         "Cell magic": [
             ("%%accel", "Run this cell as usual, chart it, and say where its time went.")
         ],

@@ -8,6 +8,8 @@ from typing import Any
 from IPython.core import completer
 from IPython.core.error import TryNext
 
+from accel_magic.arguments import completions
+
 
 def attach(shell: Any, undo: contextlib.ExitStack) -> None:
     # From IPython 8.6 a matcher can keep Python's names out of the list, which a hook cannot.
@@ -24,8 +26,6 @@ def _words(line: str) -> list[str]:
     """Empty where IPython's own completers should offer file names or variables."""
     if not line.lstrip().startswith("%accel "):
         return []
-    from accel_magic.shell.grammar import completions
-
     return completions(line)
 
 

@@ -12,8 +12,9 @@ from IPython.core.error import UsageError
 from traitlets import Bool, Enum, Float, Int, List, TraitError, Unicode, Union, validate
 from traitlets.config import Config, Configurable
 
+from accel_magic.diagnose import catalogue
 from accel_magic.model.units import MIB, parse_size
-from accel_magic.shell.spelling import unknown
+from accel_magic.spelling import unknown
 
 _SMALLEST_LIMIT = 16 * MIB
 
@@ -60,10 +61,8 @@ class Accel(Configurable):
     @validate("mute")
     def _check_mute(self, proposal: Mapping[str, Any]) -> Any:
         for code in proposal["value"]:
-            from accel_magic.diagnose.engine import RULES
-
-            if code not in RULES:
-                raise TraitError(str(unknown("a code", code, RULES)))
+            if code not in catalogue.codes():
+                raise TraitError(unknown("a code", code, catalogue.codes()))
         return proposal["value"]
 
     def update_config(self, config: Config) -> None:
@@ -77,14 +76,15 @@ class Accel(Configurable):
     def _apply(self, name: str, value: Any) -> None:
         traits = self.traits(config=True)
         if name not in traits:
-            raise unknown("a setting of Accel", name, traits)
+            raise UsageError(unknown("a setting of Accel", name, traits))
         trait = traits[name]
         try:
             # A value from the command line is a string that its trait still has to read.
             setattr(self, name, value.get_value(trait) if hasattr(value, "get_value") else value)
         except TraitError as error:
             if isinstance(trait, Enum):
-                raise unknown(f"a value of Accel.{name}", value, trait.values or ()) from None
+                message = unknown(f"a value of Accel.{name}", value, trait.values or ())
+                raise UsageError(message) from None
             if isinstance(trait, Bool):
                 raise UsageError(f"Accel.{name} is True or False, not {value!r}.") from None
             if isinstance(trait, Float):

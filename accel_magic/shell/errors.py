@@ -8,28 +8,27 @@ import mmap
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from accel_magic.diagnose import catalogue
+from accel_magic.diagnose.follow_on import follow_on_error
+from accel_magic.diagnose.memory.pressure import explain_guard
 from accel_magic.model.cells import cell_label
+from accel_magic.model.diagnosis import Diagnosis, Failure, Location
+from accel_magic.model.holders import Growth
 from accel_magic.model.units import MIB
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
-
-if TYPE_CHECKING:
-    from accel_magic.model.diagnosis import Diagnosis, Failure
-    from accel_magic.model.holders import Growth
-    from accel_magic.monitor.census.roots import Root
-    from accel_magic.watcher.protocol import Trip
+from accel_magic.monitor.who import holders
+from accel_magic.program.failures import failures_of
+from accel_magic.program.holders.roots import Root
+from accel_magic.program.source import users_line
+from accel_magic.shell import namespace
+from accel_magic.shell.cell_lines import find_cell_line
+from accel_magic.shell.guard import Stopped
 
 _RESERVE_BYTES = 32 * MIB
-_TELLING_FACTS = (
-    "requested_bytes",
-    "shape",
-    "restart_needed",
-    "variables",
-    "library",
-    "loaded_version",
-)
+_COUNT_S = 0.15
 
 
 def _last_error() -> BaseException | None:
@@ -43,14 +42,16 @@ def _last_error_identity() -> tuple[int, int]:
 
 
 class Errors:
+    """The errors of one shell, and the last explanation."""
+
     def __init__(self, shell: Any, monitor: Monitor) -> None:
         self._shell = shell
         self._monitor = monitor
+        self.find_cell_line = functools.partial(find_cell_line, shell)
         self._before_cell = _last_error_identity()
         self._examined: tuple[int, int] | None = None
         self._explained: tuple[int, int] | None = None
         self._latest: list[Diagnosis] = []
-        self._seen_in: dict[tuple[object, ...], str] = {}
         self._poisoned: tuple[Diagnosis, str] | None = None
         self._reserve: mmap.mmap | None = None
 
@@ -79,19 +80,21 @@ class Errors:
         growth: Growth | None = None,
     ) -> list[Diagnosis]:
         """Explain a cell's exception and output together. `cell` is None for an earlier error."""
-        from accel_magic.monitor.explainer import Scene, explain
-
         failures = self._failures(error, printed, ran_program=bool(cell and cell.ran_program))
         if error is not None:
             self._examined = _last_error_identity()
         label = cell_label(cell.execution_count) if cell else "an earlier cell"
-        if aftermath := self._aftermath(failures):
+        if follow_on := self._follow_on(failures):
             self._explained = self._examined
-            return [aftermath]
+            return [follow_on]
+        if not any(catalogue.may_match(failure.text) for failure in failures):
+            return []
+        from accel_magic.monitor.explainer import FailedCell, explain  # the rules
+
         diagnoses = explain(
             self._monitor,
             failures,
-            Scene(cell, self.roots, self._shell.history_manager.input_hist_raw, growth),
+            FailedCell(cell, self.roots, self._shell.history_manager.input_hist_raw, growth),
         )
         if not diagnoses:
             return []
@@ -99,31 +102,32 @@ class Errors:
         self._explained = self._examined = _last_error_identity()
         if diagnosis.facts.get("restart_needed"):
             self._poisoned = diagnosis, label
-        facts = repr([diagnosis.facts.get(name) for name in _TELLING_FACTS])
-        same = (diagnosis.code, diagnosis.cause, diagnosis.title, facts)
-        earlier = self._seen_in.get(same)
-        self._seen_in.setdefault(same, label)
-        return [replace(diagnosis, seen_in=earlier)]
+        return diagnoses
 
-    def explain_trip(self, trip: Trip, error: BaseException | None) -> Diagnosis:
-        from accel_magic.monitor.explainer import explain_trip
-        from accel_magic.monitor.failures import failures_of
-        from accel_magic.shell.cell_lines import find_cell_line
-
-        failures = (
-            failures_of(error, functools.partial(find_cell_line, self._shell)) if error else []
+    def explain_stop(self, stopped: Stopped, error: BaseException | None) -> Diagnosis:
+        event = stopped.event
+        counted = self._monitor.faults.run(
+            "naming holders", lambda: holders(self._monitor, self.roots(), _COUNT_S)
         )
-        location = failures[0].location if failures else None
-        diagnosis = replace(explain_trip(self._monitor, trip, self.roots()), location=location)
-        if error is None and not trip.pids:
-            title = "the guard interrupted this cell, which caught that and ran on"
-            diagnosis = replace(diagnosis, title=title, notes=("a bare `except:` catches it",))
+        caught = stopped.caught_at and users_line([stopped.caught_at], self.find_cell_line)
+        diagnosis = explain_guard(
+            event.used_bytes,
+            event.limit_bytes,
+            event.bytes_per_s,
+            counted.holders if counted else (),
+            children=len(event.pids),
+            caught=bool(stopped.caught_at),
+            ran_on=error is None and not event.pids,
+        )
+        if caught:
+            diagnosis = replace(diagnosis, location=Location(*caught[0]))
+        elif error:
+            location = failures_of(error, self.find_cell_line)[0].location
+            diagnosis = replace(diagnosis, location=location)
         self.remember(diagnosis)
         return diagnosis
 
     def roots(self) -> Iterable[Root]:
-        from accel_magic.shell import namespace
-
         return namespace.roots(self._shell)
 
     def remember(self, diagnosis: Diagnosis) -> None:
@@ -146,13 +150,9 @@ class Errors:
     def _failures(
         self, error: BaseException | None, printed: str, *, ran_program: bool
     ) -> list[Failure]:
-        from accel_magic.model.diagnosis import Failure
-        from accel_magic.monitor.failures import failures_of
-        from accel_magic.shell.cell_lines import find_cell_line
-
         failures = []
         if isinstance(error, Exception):  # not an interrupt or an exit
-            failures = failures_of(error, functools.partial(find_cell_line, self._shell))
+            failures = failures_of(error, self.find_cell_line)
         if printed:
             # After the exception, which wins a tie: what was printed may have been dealt with.
             location = failures[0].location if failures else None
@@ -161,11 +161,9 @@ class Errors:
             )
         return failures
 
-    def _aftermath(self, failures: list[Failure]) -> Diagnosis | None:
-        from accel_magic.diagnose.aftermath import aftermath
-
+    def _follow_on(self, failures: list[Failure]) -> Diagnosis | None:
         if self._poisoned is None:
             return None
-        found = aftermath(failures, *self._poisoned)
+        found = follow_on_error(failures, *self._poisoned)
         self._latest = [self._poisoned[0]] if found else self._latest
         return found

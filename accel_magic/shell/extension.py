@@ -5,28 +5,30 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Any
 
+from accel_magic.model.timeline import Timeline
 from accel_magic.monitor.monitor import Monitor
-from accel_magic.shell import cell_magic, completion
+from accel_magic.shell import cell_magic, commands, completion
 from accel_magic.shell.config import Accel, strict_config_magic
 from accel_magic.shell.errors import Errors
 from accel_magic.shell.hooks import GREETING, Hooks, inside_cell
-from accel_magic.shell.output import Output, warn
+from accel_magic.shell.output import warn
 
 if TYPE_CHECKING:
-    from accel_magic.model.timeline import Timeline
     from accel_magic.shell.live import LiveView
 
 _loaded: dict[int, Extension] = {}
 
 
 class Extension:
+    """Everything that loading adds to one shell."""
+
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.settings = Accel()
-        self.monitor = Monitor(shell.user_ns, warn)
-        self.output = Output(shell, self.monitor.faults)
+        self.monitor = Monitor(shell.user_ns)
         self.errors = Errors(shell, self.monitor)
-        self.hooks = Hooks(shell, self.monitor, self.settings, self.errors, self.output)
+        self.hooks = Hooks(shell, self.monitor, self.settings, self.errors)
+        self.output = self.hooks.output
         self.timeline_when_switched_off: Timeline | None = None
         self._live: LiveView | None = None
         self._undo = contextlib.ExitStack()
@@ -45,7 +47,7 @@ class Extension:
         self._undo.close()
 
     def open_live_view(self) -> LiveView:
-        from accel_magic.shell.live import LiveView
+        from accel_magic.shell.live import LiveView  # ipywidgets
 
         self.close_live_view()
         self._live = LiveView(self.monitor)
@@ -63,7 +65,7 @@ class Extension:
             lambda _: self.monitor.watcher.set_host_limit(settings.host_limit_bytes), "host_limit"
         )
         settings.observe(
-            lambda _: self.hooks.equip() if self.monitor.watching else None, "black_box"
+            lambda _: self.hooks.switch_black_box() if self.monitor.watching else None, "black_box"
         )
         settings.update_config(shell.config)
         if settings.rejected:
@@ -85,14 +87,12 @@ class Extension:
     def _attach_magics(self) -> None:
         def accel(line: str) -> None:
             """Device memory and utilization by cell. `%accel help` lists the commands."""
-            from accel_magic.shell import commands
-
             commands.run(self, line)
 
         def accel_cell(line: str, cell: str) -> Any:
             """Run this cell as usual, chart it, and say where its time went."""
             if not line:
-                self.hooks.profile()
+                self.monitor.time_input()
             return cell_magic.run_body(self.shell, line, cell)
 
         for kind, function in (("line", accel), ("cell", accel_cell)):

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from accel_magic.model.cells import CellRecord
 from accel_magic.model.units import MIB
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
+from accel_magic.monitor.widths import Widths
+from accel_magic.render.footer import footer_view
+from accel_magic.render.timeline import cell_chart_view
 from accel_magic.shell.config import Accel
+from accel_magic.shell.namespace import variables
 from accel_magic.shell.output import Output
-
-if TYPE_CHECKING:
-    from accel_magic.monitor.widths import Widths
 
 _NOTABLE_S = 1.0
 _NOTABLE_BYTES = 50 * MIB
@@ -27,17 +28,16 @@ class Footers:
         self._monitor = monitor
         self._settings = settings
         self._output = output
-        self._widths: Widths | None = None
+        self._widths = Widths()
 
     def show_chart(self, entry: Entry) -> None:
-        from accel_magic.render.timeline import cell_chart_view
-
         record = self._with_notes(entry, self._monitor.settled(entry))
-        self._output.show(cell_chart_view(self._monitor.last_cell_timeline(entry), record))
+        if self._output.make_room():
+            self._output.show(cell_chart_view(self._monitor.last_cell_timeline(entry), record))
 
     def show_if_earned(self, entry: Entry) -> None:
         mode = self._settings.footer
-        if mode == "never" or self._output.printed_data:
+        if mode == "never" or self._output.printed_data or self._output.clear_pending:
             return
         trivial = entry.instant and entry.moved_bytes < _NOTABLE_BYTES
         if mode == "auto" and (trivial or _ONLY_OUR_MAGICS.fullmatch(entry.source)):
@@ -45,8 +45,6 @@ class Footers:
         record = self._monitor.settled(entry)
         moved = max(usage.moved_bytes for usage in record.devices.values())
         if mode == "always" or record.seconds >= _NOTABLE_S or moved >= _NOTABLE_BYTES:
-            from accel_magic.render.footer import footer_view
-
             self._output.show(footer_view(self._with_notes(entry, record)))
 
     def _with_notes(self, entry: Entry, record: CellRecord) -> CellRecord:
@@ -57,8 +55,4 @@ class Footers:
         return record._replace(notes=notes)  # the others have been shown
 
     def _notes(self, record: CellRecord) -> tuple[str, ...]:
-        from accel_magic.monitor.widths import Widths
-        from accel_magic.shell.namespace import variables
-
-        self._widths = self._widths or Widths()
         return self._widths.notes(variables(self._shell), record)

@@ -10,17 +10,17 @@ from IPython.core.error import UsageError
 
 from accel_magic.model.holders import TRACEBACK
 from accel_magic.model.units import MIB, format_bytes
-from accel_magic.monitor import census
-from accel_magic.monitor.census.roots import Root, frames_of, linked, traceback_roots
-from accel_magic.monitor.frames import local_variables
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.release import clear_frames, release
+from accel_magic.program.frames import local_variables, shares_its_locals
+from accel_magic.program.holders import count
+from accel_magic.program.holders.roots import Root, frames_of, linked, traceback_roots
 from accel_magic.render.view import View
 from accel_magic.render.who import returned_view
 from accel_magic.shell import namespace
 
 _LARGE_BYTES = MIB
-_CENSUS_S = 0.4
+_COUNT_S = 0.4
 
 
 def free(shell: Any, monitor: Monitor, names: Sequence[str]) -> View:
@@ -48,7 +48,7 @@ def _drop_variables(shell: Any, names: Sequence[str]) -> list[str]:
     if not names:
         return []
     remarks = [f"Deleted {_listed(list(dict.fromkeys(names)))}."]
-    for holder in census.take(namespace.variables(shell), _CENSUS_S).holders:
+    for holder in count(namespace.variables(shell), _COUNT_S).holders:
         sharers = [holder.name, *holder.aliases]
         left = [name for name in sharers if name not in names]
         if left and len(left) < len(sharers) and holder.bytes >= _LARGE_BYTES:
@@ -62,11 +62,12 @@ def _drop_variables(shell: Any, names: Sequence[str]) -> list[str]:
 
 def _drop_traceback(shell: Any) -> list[str]:
     errors = namespace.stored_errors(shell)
-    if not any(map(local_variables, frames_of(linked(errors)))):
+    frames = frames_of(linked(errors))
+    if not any(local_variables(frame) or shares_its_locals(frame) for frame in frames):
         return []
     clear_frames(errors)
     # A cleared frame still has its function's closure, and an error has its attributes.
-    if any(h.name == TRACEBACK for h in census.take(traceback_roots(errors), _CENSUS_S).holders):
+    if any(h.name == TRACEBACK for h in count(traceback_roots(errors), _COUNT_S).holders):
         namespace.forget_errors(shell)
         return ["Released the last error, so `%debug` has lost its variables and its stack."]
     return ["Released the last error's frames, so `%debug` has lost its variables."]
@@ -75,7 +76,7 @@ def _drop_traceback(shell: Any) -> list[str]:
 def _drop_results(shell: Any) -> list[str]:
     """Also one that a variable shares: it would outlive that variable's `del`."""
     results = list(namespace.results(shell))
-    holders = census.take(results, _CENSUS_S).holders
+    holders = count(results, _COUNT_S).holders
     large = {name for h in holders if h.bytes >= _LARGE_BYTES for name in (h.name, *h.aliases)}
     dropped: list[Root] = [result for result in results if result.name in large]
     namespace.forget_results(shell, {id(result.value) for result in dropped})

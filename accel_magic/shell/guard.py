@@ -7,30 +7,32 @@ import contextlib
 import os
 import signal
 import sys
-import threading
 import time
 import traceback
+from collections.abc import Sequence
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
 
 from accel_magic.devices.resident import read_own_memory
 from accel_magic.model.units import MIB, format_bytes, parse_size
 from accel_magic.monitor.monitor import Monitor
+from accel_magic.program.stacks import Call, is_library, other_threads, stack_of
+from accel_magic.shell.guard_stop import Stop, StoppedByGuard
 from accel_magic.watcher import protocol
 
+_TIMEOUT_S = 1.0
 _MARGIN_BYTES = 32 * MIB
 _CLEAN_UP_BYTES = 256 * MIB  # for a `finally` that saves a checkpoint
 _USAGE = "Give on, off, a size such as 12GiB, or a share of the limit such as 90%"
 
 
-class StoppedByGuard(BaseException):
-    """Not an Exception or a KeyboardInterrupt, which training loops catch to go on."""
+class Stopped(NamedTuple):
+    """How the guard stopped a cell."""
 
-    def _render_traceback_(self) -> list[str]:
-        """The usual one would end in our handler. The explanation beneath names the line."""
-        return [f"StoppedByGuard: {self}"]
+    event: protocol.GuardEvent
+    caught_at: Call | None  # where the cell's own code first swallowed the exception
 
 
 def parse_guard(text: str) -> protocol.SetGuard | None:
@@ -49,11 +51,14 @@ def parse_guard(text: str) -> protocol.SetGuard | None:
 
 
 class Guard:
+    """The guard's setting, and its signal handler."""
+
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._replaced: Any = None
-        self._cell = _Cell(set(), 0, None)
-        self._stopped: protocol.Trip | None = None
+        self._cell = _CellStart((), 0, None)
+        self._event: protocol.GuardEvent | None = None
+        self._stop: Stop | None = None
 
     def set(self, setting: protocol.SetGuard | None) -> None:
         if setting and sys.platform == "win32":
@@ -82,21 +87,29 @@ class Guard:
             where = f"{setting.fraction:.0%} of {limit} of RAM is in use"
         else:
             where = f"RAM ({limit}) runs out"
-        off = "" if self._monitor.watching else " It needs `%accel on`."
-        return f"The guard is on: it interrupts a cell before {where}.{off}"
-
-    def trip_in(self, serial: int) -> protocol.Trip | None:
-        """Why that cell, which has just ended, was stopped."""
-        if self._replaced is None:
-            return None
-        # Its children may have been stopped while it could not be.
-        late = [trip for trip in self._monitor.watcher.trips() if trip.cell == serial and trip.pids]
-        stopped, self._stopped = self._stopped, None
-        return stopped if stopped and stopped.cell == serial else next(iter(late), None)
+        watching = self._monitor.watching
+        problem = (
+            self._monitor.watcher.guard_problem(_TIMEOUT_S) if watching else "accel_magic is off"
+        )
+        if problem:
+            cure = "`%reload_ext accel_magic`, and set it again" if watching else "`%accel on`"
+            return f"The guard is set, but cannot stop a cell now: {problem}. Run {cure}."
+        return f"The guard is on: it interrupts a cell before {where}."
 
     def begin_cell(self) -> None:
         if self._replaced is not None:
-            self._cell = _Cell(set(sys._current_frames()), time.thread_time(), _current_task())
+            self._cell = _CellStart(other_threads(), time.thread_time(), _current_task())
+
+    def end_cell(self, serial: int) -> Stopped | None:
+        """Whether that cell, which has just ended, was stopped."""
+        stop, event, self._stop, self._event = self._stop, self._event, None, None
+        if stop:
+            stop.end()
+        if event is None and self._replaced is not None:
+            # Its children may have been stopped while it could not be.
+            events = self._monitor.watcher.guard_events()
+            event = next((e for e in events if e.cell == serial and e.pids), None)
+        return Stopped(event, stop.caught_at if stop else None) if event else None
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         running, cell = self._monitor.running, self._cell
@@ -104,59 +117,65 @@ class Guard:
         awaiting = cell.task and not any(code.co_name == "run_cell_async" for code in codes)
         if running is None or not (awaiting or _in_users_code(codes)):
             return
-        trips = [trip for trip in self._monitor.watcher.trips() if trip.cell == running.serial]
-        if not trips:
+        events = [
+            event for event in self._monitor.watcher.guard_events() if event.cell == running.serial
+        ]
+        if not events:
             return
-        trip = next((trip for trip in trips if trip.pids), trips[-1])
+        event = next((event for event in events if event.pids), events[-1])
         resident = read_own_memory().resident_bytes
-        if not self._still_due(trip, resident, time.monotonic() - running.started):
+        if not self._still_due(event, resident, time.monotonic() - running.started):
             return
-        since = max(0, resident - trip.resident_bytes)  # the call that was running went on
-        trip = trip._replace(used_bytes=trip.used_bytes + since, resident_bytes=resident)
-        self._stopped = trip
-        for pid in trip.pids:
+        since = max(0, resident - event.resident_bytes)  # the call that was running went on
+        event = event._replace(used_bytes=event.used_bytes + since, resident_bytes=resident)
+        self._event = event
+        for pid in event.pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGTERM)
         if awaiting:
             cell.task.get_loop().call_soon_threadsafe(cell.task.cancel)
             return
-        reached = f"{format_bytes(trip.used_bytes)} of {format_bytes(trip.limit_bytes)}"
-        raise StoppedByGuard(f"%accel guard stopped this cell at {reached}")
+        stop = self._stop = self._stop or Stop()
+        reached = f"{format_bytes(event.used_bytes)} of {format_bytes(event.limit_bytes)}"
+        stop.message = f"%accel guard stopped this cell at {reached}"
+        if _is_cleaning_up() or not stop.follow_if_kept():
+            raise stop.error()
 
-    def _still_due(self, trip: protocol.Trip, resident: int, seconds: float) -> bool:
+    def _still_due(self, event: protocol.GuardEvent, resident: int, seconds: float) -> bool:
         """Python handles a signal only after the call that is running, so much may have changed."""
-        if (earlier := self._stopped) and earlier.cell == trip.cell:
-            cleaning_up = sys.exc_info()[0] is StoppedByGuard
-            margin = _CLEAN_UP_BYTES if cleaning_up else _MARGIN_BYTES
-            if resident < earlier.resident_bytes + margin and set(trip.pids) <= set(earlier.pids):
+        if (earlier := self._event) and earlier.cell == event.cell:
+            margin = _CLEAN_UP_BYTES if _is_cleaning_up() else _MARGIN_BYTES
+            if resident < earlier.resident_bytes + margin and set(event.pids) <= set(earlier.pids):
                 return False
-        if trip.pids:
+        if event.pids:
             return True
         cell = self._cell
-        if resident < trip.resident_bytes - _MARGIN_BYTES or cell.only_waits(seconds):
+        if resident < event.resident_bytes - _MARGIN_BYTES or cell.only_waits(seconds):
             return False
         # Still below the bound: one call that is over may have been all, so wait for a second.
         seen, cell.seen_bytes = cell.seen_bytes, resident
-        over = resident - trip.resident_bytes >= trip.room_bytes
+        over = resident - event.resident_bytes >= event.room_bytes
         return over or (seen is not None and resident > seen + MIB)
 
 
-class _Cell:
-    """As it began."""
+class _CellStart:
+    """Threads and CPU time at the start of the cell."""
 
-    def __init__(self, threads: set[int], cpu_s: float, task: Any) -> None:
+    def __init__(self, threads: Sequence[int], cpu_s: float, task: Any) -> None:
         self.task = task
         self.seen_bytes: int | None = None
-        self._other_threads = threads - {threading.get_ident()}
+        self._other_threads = threads
         self._cpu_s = cpu_s
 
     def only_waits(self, seconds: float) -> bool:
-        """While a thread from an earlier cell does the allocating."""
-        from accel_magic.monitor.frames import is_library, stack_of
-
-        stacks = (stack_of(thread) for thread in self._other_threads)
+        """Whether a thread from an earlier cell does the allocating."""
+        codes = (code for thread in self._other_threads for code, _ in stack_of(thread))
         idle = time.thread_time() - self._cpu_s < 0.03 + seconds / 50
-        return idle and any(not is_library(frame) for stack in stacks for frame, _ in stack)
+        return idle and not all(map(is_library, codes))
+
+
+def _is_cleaning_up() -> bool:
+    return sys.exc_info()[0] is StoppedByGuard
 
 
 def _current_task() -> Any:

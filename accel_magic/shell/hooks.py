@@ -10,26 +10,30 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from accel_magic.model.cells import cell_label
+from accel_magic.model.holders import Growth
+from accel_magic.monitor.cell_watcher import CellWatcher, ShellAccess
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.running import Running
+from accel_magic.monitor.watches import Notice
+from accel_magic.monitor.watches.speed import SpeedOptions
 from accel_magic.shell.black_box import BlackBox
 from accel_magic.shell.cell_magic import wants_chart
 from accel_magic.shell.config import Accel
 from accel_magic.shell.errors import Errors
+from accel_magic.shell.explanations_shown import ExplanationsShown
 from accel_magic.shell.footers import Footers
-from accel_magic.shell.guard import Guard
+from accel_magic.shell.guard import Guard, Stopped
+from accel_magic.shell.guard_stop import StoppedByGuard
+from accel_magic.shell.messages import Messages
 from accel_magic.shell.output import Output
-from accel_magic.shell.tap import Tap, with_commands_outcome
-
-if TYPE_CHECKING:
-    from accel_magic.model.holders import Growth
-    from accel_magic.shell.lookout import Lookout
-    from accel_magic.watcher.protocol import Trip
+from accel_magic.shell.output_capture import OutputCapture, flush_streams, with_commands_outcome
 
 GREETING = "accel_magic is watching your cells. Try `%accel status`, or `%accel help`.\n"
+_SLOW_S = 1.0
 _SHORTEST_MESSAGE = len("Killed")
 _PRINTS_THE_PAST = re.compile(r"accel_magic\.(?:history|explain)\(|^%hist", re.M)
 
@@ -45,53 +49,53 @@ def inside_cell() -> bool:
 
 
 class Hooks:
-    def __init__(
-        self, shell: Any, monitor: Monitor, settings: Accel, errors: Errors, output: Output
-    ) -> None:
+    """IPython's events before and after a cell, and the ticker's during one."""
+
+    def __init__(self, shell: Any, monitor: Monitor, settings: Accel, errors: Errors) -> None:
         self._shell = shell
         self._monitor = monitor
         self._settings = settings
         self._errors = errors
-        self._output = output
+        self._capture = OutputCapture()
+        self._messages = Messages(shell, self._capture.add)
+        self.output = Output(shell, monitor.faults, self._messages)
         self.after_cell: Callable[[], None] | None = None
-        self.chart_wanted = False
         self.guard = Guard(monitor)
-        self.black_box = BlackBox(shell, monitor, output)
-        self._tap = Tap(shell)
+        self._black_box = BlackBox(shell, monitor, self.output)
+        self._shown = ExplanationsShown(in_terminal=not self._messages.in_kernel)
+        self._footers = Footers(shell, monitor, settings, self.output)
         self._cell_thread: int | None = None
-        self._lookout: Lookout | None = None
-        self._making_lookout = threading.Lock()
-        self._footers = Footers(shell, monitor, settings, output)
+        self._watcher: CellWatcher | None = None
+        self._making_watcher = threading.Lock()
         monitor.on_tick = self._during
         self._events = {"pre_run_cell": self._before, "post_run_cell": self._after}
 
     def switch_on(self) -> None:
         already_on = self._monitor.watching
-        self.equip()
+        self.switch_black_box()
         self._monitor.start()
-        if already_on:
-            return
-        self._monitor.faults.run("reading output", self._tap.attach)
-        for event, callback in self._events.items():
-            self._shell.events.register(event, callback)
-        if inside_cell():  # the rest of the cell that loads us counts too
-            typed = self._shell.history_manager.input_hist_raw
-            self._monitor.faults.run("recording", lambda: self._begin(len(typed) - 1, typed[-1]))
+        if not already_on:
+            self._monitor.faults.run("reading output", self._messages.attach)
+            for event, callback in self._events.items():
+                self._shell.events.register(event, callback)
+            if inside_cell():  # the rest of the cell that loads us counts too
+                typed = self._shell.history_manager.input_hist_raw
+                begin = functools.partial(self._begin, len(typed) - 1, typed[-1], from_start=False)
+                self._monitor.faults.run("recording", begin)
 
     def switch_off(self) -> None:
         for event, callback in self._events.items():
             with contextlib.suppress(ValueError):
                 self._shell.events.unregister(event, callback)
         self._cell_thread = None
-        self._tap.detach()
-        if self._lookout:
-            self._lookout.restore()
+        self._messages.detach()
+        self._shown.forget()
         self._monitor.stop()
-        self.black_box.close()
+        self._black_box.close()
 
-    def equip(self) -> None:
+    def switch_black_box(self) -> None:
         self._monitor.faults.run(
-            "the black box", lambda: self.black_box.equip(self._settings.black_box)
+            "the black box", lambda: self._black_box.switch(self._settings.black_box)
         )
 
     def _before(self, info: Any = None) -> None:
@@ -121,86 +125,88 @@ class Hooks:
             self._cell_thread = None
             with contextlib.suppress(KeyboardInterrupt):  # the cell that it was meant for is over
                 self._monitor.faults.run("recording", lambda: self._end(result))
+                self.output.report_faults()
+            self._messages.end_cell()
 
-    def _begin(self, count: int | None, source: str) -> None:
+    def _begin(self, count: int | None, source: str, *, from_start: bool = True) -> None:
         self._cell_thread = threading.get_ident()
-        self._output.printed_data = self.chart_wanted = False
+        self.output.printed_data = False
         self._errors.begin_cell()
-        self._tap.begin_cell()
-        self.black_box.begin_cell()
+        self._capture.take()
+        self._messages.begin_cell(from_start=from_start)
+        self._shown.begin_cell(self._messages.metadata)
+        self._black_box.begin_cell()
         self.guard.begin_cell()
         self._monitor.begin_cell(count, source)
         if wants_chart(source):
-            self.profile()
-        if death := self._monitor.faults.run("post-mortems", self.black_box.post_mortem):
+            self._monitor.time_input()
+        if death := self._monitor.faults.run("post-mortems", self._black_box.post_mortem):
             self._errors.remember(death)
 
-    def profile(self) -> None:
-        self.chart_wanted = True
-        if cell := self._monitor.running:
-            self._monitor.faults.run("timing input", lambda: self._lookout_of(cell).profile())
-            self._monitor.hurry()
-
     def _during(self, cell: Running) -> None:
-        self._lookout_of(cell).tick()
+        self._watcher_of(cell).tick()
+        self.output.refresh()
 
-    def _lookout_of(self, cell: Running) -> Lookout:
-        from accel_magic.shell.lookout import Lookout
-
-        with self._making_lookout:
-            if self._lookout is None or self._lookout.cell.serial < cell.serial:
-                self._lookout = Lookout(
-                    self._shell,
-                    self._monitor,
-                    self._settings,
-                    self._output,
+    def _watcher_of(self, cell: Running) -> CellWatcher:
+        settings = self._settings
+        with self._making_watcher:
+            if self._watcher is None or self._watcher.cell.serial < cell.serial:
+                access = ShellAccess(
                     self._errors.roots,
-                    cell,
+                    self._errors.find_cell_line,
+                    lambda: SpeedOptions(settings.slow_after, settings.mute),
+                    self._post,
                 )
-            return self._lookout
+                self._watcher = CellWatcher(self._monitor, cell, access)
+            return self._watcher
+
+    def _post(self, topic: str, notice: Notice) -> None:
+        if self._settings.hints:
+            self.output.post(topic, notice)
 
     def _end(self, result: Any) -> None:
-        running = self._monitor.running
+        running, run = self._monitor.running, self._monitor.faults.run
+        stopped = self.guard.end_cell(running.serial) if running else None
         error = self._errors.raised_in_cell(result)
         info = getattr(result, "info", None)
         count = result.execution_count if getattr(info, "store_history", False) else None
         entry = self._monitor.end_cell(count, getattr(info, "raw_cell", None) or "")
         if entry is None or running is None:
             return
-        entry.failed = error is not None
-        printed = self._monitor.faults.run("reading output", lambda: self._printed(entry)) or ""
-        growth = self._monitor.faults.run(
-            "watching running cells", lambda: self._finish_watches(running, entry)
-        )
-        trip = self.guard.trip_in(running.serial)
-        if trip or entry.failed or len(printed) >= _SHORTEST_MESSAGE:
-            self._monitor.faults.run(
-                "explanations", lambda: self._explain(error, printed, entry, growth, trip)
-            )
-        if self.chart_wanted:
-            self._monitor.faults.run("charts", lambda: self._footers.show_chart(entry))
+        entry.failed = bool(error is not None or stopped)
+        if stopped and result is not None and result.success:  # or Run All would go on
+            result.error_in_exec = StoppedByGuard("%accel guard interrupted this cell")
+        printed = run("reading output", lambda: self._printed(entry)) or ""
+        growth = run("watching running cells", lambda: self._finish_watches(running, entry))
+        run("notices", lambda: self.output.finish_notices(slow_cell=entry.seconds >= _SLOW_S))
+        if entry.failed or len(printed) >= _SHORTEST_MESSAGE:
+            run("explanations", lambda: self._explain(error, printed, entry, growth, stopped))
+        if running.input_timer:
+            run("charts", lambda: self._footers.show_chart(entry))
         else:
-            self._monitor.faults.run("footers", lambda: self._footers.show_if_earned(entry))
+            run("footers", lambda: self._footers.show_if_earned(entry))
         if self.after_cell:
-            self._monitor.faults.run("the live view", self.after_cell)
+            run("the live view", self.after_cell)
 
     def _printed(self, entry: Entry) -> str:
-        self.black_box.end_cell()
-        printed = self._tap.end_cell().replace(GREETING, "")
-        if self._output.printed_data or (printed and _PRINTS_THE_PAST.search(entry.source)):
+        self._black_box.end_cell()
+        if self._messages.in_kernel:
+            flush_streams()
+        printed = self._capture.take().replace(GREETING, "")
+        if self.output.printed_data or (printed and _PRINTS_THE_PAST.search(entry.source)):
             return ""
         return with_commands_outcome(printed, self._shell) if entry.ran_program else printed
 
     def _finish_watches(self, running: Running, entry: Entry) -> Growth | None:
         if not entry.instant:
             self._monitor.settled(entry)  # its alerts come before its figures
-        if not (running.needs_watches or (self._lookout and self._lookout.cell is running)):
+        if not (running.needs_watches or (self._watcher and self._watcher.cell is running)):
             return None
-        lookout = self._lookout_of(running)
-        lookout.finish(entry)
+        watcher = self._watcher_of(running)
+        watcher.finish(entry)
         for diagnosis in entry.diagnoses:
             self._errors.remember(diagnosis)
-        return lookout.growth.growth
+        return watcher.growth.growth
 
     def _explain(
         self,
@@ -208,14 +214,18 @@ class Hooks:
         printed: str,
         entry: Entry,
         growth: Growth | None,
-        trip: Trip | None,
+        stopped: Stopped | None,
     ) -> None:
-        if trip:
-            diagnoses = [self._errors.explain_trip(trip, error)]
+        if stopped:
+            diagnoses = [self._errors.explain_stop(stopped, error)]
         else:
             diagnoses = self._errors.explain(error, printed, entry, growth)
         # A printed warning may only repeat the verdict.
         diagnoses = [d for d in diagnoses if d.code not in {e.code for e in entry.diagnoses}]
         entry.diagnoses = (*diagnoses, *entry.diagnoses)
-        if self._settings.hints:
-            self._output.show_diagnoses([d for d in diagnoses if d.code not in self._settings.mute])
+        wanted = [
+            d for d in diagnoses if self._settings.hints and d.code not in self._settings.mute
+        ]
+        if wanted and self.output.make_room():
+            label = cell_label(entry.execution_count)
+            self.output.show_diagnoses([self._shown.to_show(d, label) for d in wanted])

@@ -14,8 +14,9 @@ import ipywidgets
 from accel_magic.model.readings import Sample
 from accel_magic.model.timeline import Activity
 from accel_magic.monitor.monitor import Monitor
-from accel_magic.monitor.ticker import Ticker
+from accel_magic.render import html
 from accel_magic.render.watch import frame_html
+from accel_magic.ticker import Ticker
 
 _WINDOWS = {"1 min": 60.0, "10 min": 600.0, "whole run": None}
 _MOST_A_SECOND = 4
@@ -38,6 +39,7 @@ class LiveView:
         self._retry: asyncio.TimerHandle | None = None
         self._cost_s = 0.0
         self._widgets: list[Any] = []
+        html.compile_now("watch", "plot")
         self._build()
         self.refresh()
         self._ticker = Ticker(self._tick, _INTERVAL_S, "live view")

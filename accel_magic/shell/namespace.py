@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from accel_magic.monitor.census.roots import Root, traceback_roots
+from accel_magic.program.holders.roots import Root, traceback_roots
 
 _RESULT_NAME = re.compile(r"_{1,3}|_\d+")
 _SHELLS_OWN = re.compile(r"In|Out|_[iod]h|_i{1,3}|_i\d+|__\w+__|exit|quit|get_ipython")

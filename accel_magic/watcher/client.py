@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -12,20 +13,16 @@ import time
 from collections.abc import Callable
 from typing import cast
 
-from accel_magic.devices import brief_io
+from accel_magic.detached import start_detached
+from accel_magic.log import log_error, log_path
 from accel_magic.model.readings import DeviceStatus, Driver, Tpus
 from accel_magic.watcher import protocol
+from accel_magic.watcher.transport import Receiver, Sender
 
-# -I -S keeps the watcher small, and keeps a user's random.py from shadowing the standard library.
-_BOOTSTRAP = (
-    "import sys; sys.path += sys.argv[2:]; "
-    "from accel_magic.watcher.process import main; main(int(sys.argv[1]))"
-)
-_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _STARTING = Driver(problem="the NVIDIA driver has not answered yet")
 _SETTLE_TIMEOUT_S = 0.1
 _TRANSIT_S = 0.05
-_SOURCE_PIECE, _MOST_SOURCE = 900, 18_000  # characters
+_MOST_SOURCE = 18_000  # characters
 _MOST_SHORT_LIVES = 5
 _SHORT_LIFE_S = 60.0
 
@@ -34,20 +31,98 @@ class WatcherError(RuntimeError):
     pass
 
 
+class _Connection:
+    """One watcher process, and the pipes to it."""
+
+    def __init__(self, config: protocol.WatcherConfig, dispatch: Callable[[object], None]) -> None:
+        self.started_at = time.monotonic()
+        self.guard_events: Receiver | None = None
+        self._ended = False
+        with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed_over:
+            # We keep the reading end open too, so that no write of ours can raise SIGPIPE.
+            inbox, outbox = os.pipe()
+            kept.callback(os.close, inbox)
+            self.sender = Sender(outbox)
+            kept.callback(self.sender.close)
+            if sys.platform == "win32":
+                config = config._replace(log=None, relay_pipe=None)
+            else:
+                config = self._with_descriptors(config, kept, handed_over)
+            errors = subprocess.DEVNULL
+            if path := log_path():
+                with contextlib.suppress(OSError):
+                    errors = handed_over.enter_context(open(path, "ab")).fileno()
+            descriptors = (config.log, config.relay_pipe, config.guard_pipe)
+            self._pid, self._output = start_detached(
+                "accel_magic.watcher.process",
+                str(os.getpid()),
+                stdin=inbox,
+                stderr=errors,
+                inherited=[descriptor for descriptor in descriptors if descriptor is not None],
+            )
+            self._reader = threading.Thread(
+                target=self._read, args=[dispatch], name="accel_magic reader", daemon=True
+            )
+            self._reader.start()
+            self._close_pipes = kept.pop_all().close
+        self.sender.send(config)
+
+    @property
+    def lost(self) -> bool:
+        return self._ended or self.sender.broken
+
+    def close(self) -> None:
+        self._kill()
+        self._reader.join(0.5)  # a driver can hold a dying process
+        self._close_pipes()
+
+    def _kill(self) -> None:
+        if not self._ended:  # else its PID may be another's by now
+            with contextlib.suppress(OSError):
+                os.kill(self._pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def _with_descriptors(
+        self,
+        config: protocol.WatcherConfig,
+        kept: contextlib.ExitStack,
+        handed_over: contextlib.ExitStack,
+    ) -> protocol.WatcherConfig:
+        events, guard_pipe = os.pipe()
+        kept.callback(os.close, events)
+        handed_over.callback(os.close, guard_pipe)
+        os.set_blocking(events, False)
+        self.guard_events = Receiver(events)
+        log = None
+        with contextlib.suppress(OSError):
+            if config.log is not None:
+                log = os.dup(config.log)  # the watcher's own 2 leads elsewhere
+                handed_over.callback(os.close, log)
+        return config._replace(log=log, guard_pipe=guard_pipe)
+
+    def _read(self, dispatch: Callable[[object], None]) -> None:
+        try:
+            for message in Receiver(self._output.fileno()):
+                dispatch(message)
+        except Exception as error:
+            self._kill()  # the stream is lost; the next cell starts a new watcher
+            log_error("hearing the watcher", error)
+        finally:
+            self._ended = True
+            self._output.close()
+
+
 class WatcherClient:
+    """Starts a watcher, replaces a lost one, and gives each the settings that are in force."""
+
     def __init__(self, on_news: Callable[[object], None]) -> None:
         self.driver = _STARTING
         self.tpus = Tpus()
-        self._on_news = on_news
         self.guard: protocol.SetGuard | None = None
-        self._equipment = protocol.Equipment()
-        self._alarms: int | None = None
         self.host_limit: int | None = None
-        self._process: subprocess.Popen[bytes] | None = None
-        self._reader: threading.Thread | None = None
-        self._silenced: subprocess.Popen[bytes] | None = None  # the last whose output ended
+        self._on_news = on_news
+        self._config = protocol.WatcherConfig()
+        self._connection: _Connection | None = None
         self._owner_pid = os.getpid()
-        self._started_at = 0.0
         self._short_lives = 0
         self._numbers = itertools.count()
         self._answered = threading.Condition()
@@ -55,75 +130,64 @@ class WatcherClient:
         self._overdue = False
 
     def ensure_running(self) -> None:
-        """Start the watcher, or start it again if it has died."""
-        if self._process not in (None, self._silenced) or os.getpid() != self._owner_pid:
+        """Start the watcher, or start it again if it has died or stopped reading."""
+        earlier = self._connection
+        if (earlier and not earlier.lost) or os.getpid() != self._owner_pid:
             return
-        if self._process is not None:
-            code = self._process.poll()
-            if code is None:
-                return
-            short = time.monotonic() - self._started_at < _SHORT_LIFE_S
+        if earlier:
+            short = time.monotonic() - earlier.started_at < _SHORT_LIFE_S
             self._short_lives = self._short_lives + 1 if short else 0
             self.stop()
             if self._short_lives >= _MOST_SHORT_LIVES:
                 self._short_lives = 0
-                raise WatcherError(f"its process keeps ending, last with status {code}")
-        self._start()
+                raise WatcherError("its process keeps ending")
+        self._connection, self._overdue = _Connection(self._config, self._dispatch), False
+        self.set_host_limit(self.host_limit)
+        self.set_guard(self.guard)
 
     def stop(self) -> None:
-        process, self._process = self._process, None
-        if process is None or process.stdin is None or self._reader is None:
-            return
-        process.stdin.close()
-        process.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # held inside a driver
-            process.wait(0.5)
-        self._reader.join(0.5)
-        alarms, self._alarms = self._alarms, None
-        if alarms is not None:
-            os.close(alarms)
+        connection, self._connection = self._connection, None
+        if connection and os.getpid() == self._owner_pid:
+            connection.close()
 
-    def equip(self, equipment: protocol.Equipment) -> None:
+    def configure(self, config: protocol.WatcherConfig) -> None:
         """Descriptors pass only at a start, so a watcher that lacks one is replaced."""
-        earlier, self._equipment = self._equipment, equipment
-        if equipment.folder not in (None, earlier.folder):
+        earlier, self._config = self._config, config
+        if config.folder not in (None, earlier.folder):
             self.stop()
 
     def set_guard(self, guard: protocol.SetGuard | None) -> None:
         self.guard = guard
         self.send(protocol.DropGuard() if guard is None else guard)
 
-    def trips(self) -> list[protocol.Trip]:
+    def guard_problem(self, timeout_s: float) -> str | None:
+        """Why the guard could not stop a cell now, by the watcher's own account."""
+        answer = cast("protocol.GuardHealth | None", self._ask(protocol.CheckGuard(), timeout_s))
+        return "the watcher process does not answer" if answer is None else answer.problem
+
+    def guard_events(self) -> list[protocol.GuardEvent]:
         """Those since the last call. Safe in a signal handler."""
-        trips = []
+        events = self._connection and self._connection.guard_events
         with contextlib.suppress(OSError):
-            if self._alarms is not None and os.getpid() == self._owner_pid:
-                for trip in protocol.receive(self._alarms):
-                    trips.append(cast("protocol.Trip", trip))
-        return trips
+            if events and os.getpid() == self._owner_pid:
+                return cast("list[protocol.GuardEvent]", list(events))
+        return []
 
     def begin(self, cell: int, at: float, execution_count: int | None, source: str) -> None:
-        source = source[:_MOST_SOURCE] if self._equipment.folder else ""
-        self.send(protocol.Begin(cell, at, execution_count, source[:_SOURCE_PIECE]))
-        for start in range(_SOURCE_PIECE, len(source), _SOURCE_PIECE):
-            self.send(protocol.MoreSource(source[start : start + _SOURCE_PIECE]))
+        kept = source[:_MOST_SOURCE] if self._config.folder else ""
+        self.send(protocol.Begin(cell, at, execution_count, kept))
 
     def set_host_limit(self, limit_bytes: int | None) -> None:
         self.host_limit = limit_bytes
         self.send(protocol.SetHostLimit(limit_bytes))
 
     def send(self, message: protocol.ToWatcher) -> bool:
-        """A full pipe drops the message."""
-        process = self._process
-        if process is None or process.stdin is None or os.getpid() != self._owner_pid:
+        """Whether there is a watcher that will get it."""
+        connection = self._connection
+        if connection is None or connection.lost or os.getpid() != self._owner_pid:
             return False
-        data = protocol.encode(message)
-        if len(data) > protocol.MOST_BYTES_TO_WATCHER:
-            return False
-        try:
-            return brief_io.write(process.stdin.fileno(), data)
-        except ValueError:  # another thread has stopped the watcher
-            return False
+        connection.sender.send(message)
+        return True
 
     def settle(self) -> None:
         """Give the ended cells' figures a moment to arrive, unless the watcher is stuck."""
@@ -156,50 +220,6 @@ class WatcherClient:
             finally:
                 del self._answers[number]
 
-    def _start(self) -> None:
-        with contextlib.ExitStack() as handed_over:
-            equipment = self._equipment._replace(log=None, relay_pipe=None)
-            if sys.platform != "win32":
-                equipment = self._with_descriptors(handed_over)
-            descriptors = [equipment.log, equipment.relay_pipe, equipment.alarm_pipe]
-            process = _spawn([descriptor for descriptor in descriptors if descriptor is not None])
-        assert process.stdin is not None
-        with contextlib.suppress(AttributeError, OSError):  # Windows before Python 3.12
-            os.set_blocking(process.stdin.fileno(), False)
-        self._reader = threading.Thread(
-            target=self._read, args=(process,), name="accel_magic reader", daemon=True
-        )
-        self._reader.start()
-        self._process, self._started_at, self._overdue = process, time.monotonic(), False
-        self.send(equipment)
-        self.set_host_limit(self.host_limit)
-        self.set_guard(self.guard)
-
-    def _with_descriptors(self, handed_over: contextlib.ExitStack) -> protocol.Equipment:
-        if self._alarms is not None:
-            os.close(self._alarms)
-        self._alarms, alarm_pipe = os.pipe()
-        handed_over.callback(os.close, alarm_pipe)
-        for end in (self._alarms, alarm_pipe):
-            os.set_blocking(end, False)
-        log = None
-        with contextlib.suppress(OSError):
-            if self._equipment.log is not None:
-                log = os.dup(self._equipment.log)  # the watcher's own 2 leads nowhere
-                handed_over.callback(os.close, log)
-        return self._equipment._replace(log=log, alarm_pipe=alarm_pipe)
-
-    def _read(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout is not None
-        try:
-            for message in protocol.receive(process.stdout.fileno()):
-                self._dispatch(message)
-        except Exception:
-            process.kill()  # the stream is lost; the next cell starts a new watcher
-        finally:
-            self._silenced = process
-            process.stdout.close()
-
     def _dispatch(self, message: object) -> None:
         match message:
             case Driver():
@@ -214,20 +234,3 @@ class WatcherClient:
                         self._answered.notify_all()
             case _:
                 self._on_news(message)
-
-
-def _spawn(descriptors: list[int]) -> subprocess.Popen[bytes]:
-    libraries = [path for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
-    libraries.sort(key=lambda path: "-packages" not in path)  # before the user's own folders
-    command = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(os.getpid()), _PACKAGE_PARENT]
-    return subprocess.Popen(
-        [*command, *libraries],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        pass_fds=descriptors,
-        # Outside the kernel's group: interrupts miss it, and shutdown does not wait for it.
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    )

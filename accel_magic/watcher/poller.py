@@ -7,7 +7,7 @@ import time
 
 from accel_magic.devices import Source
 from accel_magic.model.readings import DeviceStatus, Sample
-from accel_magic.watcher.protocol import Course
+from accel_magic.watcher.protocol import DeviceReplay
 from accel_magic.watcher.track import Timed, Track
 
 NOT_ANSWERING = "the driver stopped answering"
@@ -67,13 +67,13 @@ class Poller:
                 self._sample_wanted = True
                 self._changed.notify_all()
 
-    def course(self, start: float, end: float, columns: int) -> Course:
+    def replay(self, start: float, end: float, columns: int) -> DeviceReplay:
         silent_s = self._call_age_s()
         if silent_s <= _HUNG_AFTER_S:
-            return self.track.course(start, end, columns, end)
-        course = self.track.course(start, end, columns, time.monotonic() - silent_s)
-        unknown = Sample(problem=NOT_ANSWERING, total_bytes=course.latest.total_bytes)
-        return course._replace(latest=unknown)
+            return self.track.replay(start, end, columns, end)
+        replay = self.track.replay(start, end, columns, time.monotonic() - silent_s)
+        unknown = Sample(problem=NOT_ANSWERING, total_bytes=replay.latest.total_bytes)
+        return replay._replace(latest=unknown)
 
     def request_status(self) -> None:
         with self._changed:

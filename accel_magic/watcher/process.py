@@ -10,16 +10,18 @@ import time
 
 import psutil
 
-from accel_magic.devices import Source
+from accel_magic.devices import Source, tpu
 from accel_magic.devices.host import Host
+from accel_magic.log import log_error
 from accel_magic.model.cells import INSTANT_S
 from accel_magic.model.readings import DeviceStatus, Driver, Tpus
 from accel_magic.watcher import protocol
 from accel_magic.watcher.ending import await_end, print_post_mortem
+from accel_magic.watcher.memory_limit import MemoryLimitWatch
 from accel_magic.watcher.poller import NOT_ANSWERING, Poller, unreadable
 from accel_magic.watcher.recorder import Recorder
-from accel_magic.watcher.sentry import Sentry
 from accel_magic.watcher.track import Track
+from accel_magic.watcher.transport import Receiver, Sender
 
 # Even the slower pace looks at a spike of 30 ms, and its rise has usually set off the faster.
 _MOVING_INTERVAL_S, _CALM_INTERVAL_S = 0.012, 0.026
@@ -31,17 +33,19 @@ _CARDS_CPU_SHARE = 0.007
 
 
 class Watcher:
-    def __init__(self, kernel_pid: int, output: int, equipment: protocol.Equipment) -> None:
-        self._output = output
+    """Samples every device, and answers the kernel's messages."""
+
+    def __init__(self, kernel_pid: int, output: int, config: protocol.WatcherConfig) -> None:
+        self._output = Sender(output)
+        self._rss_problem: str | None = None
         self._started_at = time.monotonic()
-        self._sending = threading.Lock()
         self._marking = threading.Lock()
         self._running: protocol.Begin | None = None
         self._busy = threading.Event()
         self._discovered = threading.Event()
         self._pollers: list[Poller] = []
         self._host = Host(kernel_pid)
-        self.sentry = Sentry(self._host, equipment, self._send)
+        self.memory_limit = MemoryLimitWatch(self._host, config, self._send)
         self._host_track = self._poll(self._host, _HOST_CPU_SHARE).track
         threading.Thread(target=self._follow_rss, daemon=True).start()
         threading.Thread(target=self._discover, args=(kernel_pid,), daemon=True).start()
@@ -53,7 +57,7 @@ class Watcher:
                     self._running = message
                     for poller in self._pollers:
                         poller.begin(message.cell, message.at)
-                self.sentry.begin(message)
+                self.memory_limit.begin(message)
                 self._busy.set()
             case protocol.End():
                 self._busy.clear()
@@ -61,18 +65,18 @@ class Watcher:
                     began, self._running = self._running, None
                     # The kernel reads its own memory, which is all that such a cell can move.
                     instant = began is not None and message.at - began.at < INSTANT_S
-                    host_known = instant and not self._host.family.children_bytes
+                    host_known = instant and not self._host.tree.children_bytes
                     for poller in self._pollers:
                         poller.end(
                             *message, prompt=not (host_known and poller.source is self._host)
                         )
-                self.sentry.end()
+                self.memory_limit.end()
             case protocol.SetGuard():
-                self.sentry.guard = message
+                self.memory_limit.guard = message
             case protocol.DropGuard():
-                self.sentry.guard = None
-            case protocol.Sighting(holders=list(holders)):
-                self.sentry.holders = holders
+                self.memory_limit.guard = None
+            case protocol.CellState(holders=list(holders)):
+                self.memory_limit.holders = holders
             case protocol.SetHostLimit(limit_bytes):
                 self._host.limit_setting = limit_bytes
             case protocol.Ask():
@@ -92,6 +96,8 @@ class Watcher:
                 value = self._describe(time.monotonic() + timeout_s)
             case protocol.Replay():
                 value = self.replay(*question)
+            case protocol.CheckGuard():
+                value = protocol.GuardHealth(self._rss_problem)
         self._send(protocol.Answer(number, value))
 
     def replay(self, seconds: float | None, columns: int, aligned: bool) -> protocol.Replayed:
@@ -102,7 +108,7 @@ class Watcher:
         elif aligned:
             end += -end % (seconds / columns)
         start = end - seconds
-        devices = {p.source.key: p.course(start, end, columns) for p in list(self._pollers)}
+        devices = {p.source.key: p.replay(start, end, columns) for p in list(self._pollers)}
         return protocol.Replayed(start, end, devices, time.thread_time())
 
     def _describe(self, deadline: float) -> list[DeviceStatus]:
@@ -130,8 +136,6 @@ class Watcher:
         return poller
 
     def _discover_tpus(self, kernel_pid: int) -> None:
-        from accel_magic.devices import tpu
-
         devices = tpu.discover(kernel_pid)
         self._send(Tpus(tuple(device.card for device in devices)))
         for device in devices:
@@ -152,51 +156,56 @@ class Watcher:
         self._discovered.set()
 
     def _follow_rss(self) -> None:
-        """Catch host spikes far shorter than a poller's interval."""
-        resident_bytes, add = self._host.family.resident_bytes, self._host_track.add_kernel_level
-        with contextlib.suppress(OSError, psutil.Error):  # the kernel is gone
-            last = 0
-            while self._busy.is_set() or self._busy.wait():
-                level, now = resident_bytes(), time.monotonic()
+        """Catch host spikes far shorter than a poller's interval. No error may end this loop."""
+        last = 0
+        while self._busy.is_set() or self._busy.wait():
+            level = last
+            try:
+                level, now = self._host.tree.resident_bytes(), time.monotonic()
                 if level != last:
-                    add(now, level)
-                self.sentry.observe(now, level)
-                moving, last = abs(level - last) > _MOVING_BYTES, level
-                time.sleep(_MOVING_INTERVAL_S if moving else _CALM_INTERVAL_S)
+                    self._host_track.add_kernel_level(now, level)
+                self.memory_limit.observe(now, level)
+                self._rss_problem = None
+            except Exception as error:
+                if self._rss_problem is None:
+                    log_error("following RAM", error)
+                self._rss_problem = f"reading RAM failed ({type(error).__name__}: {error})"
+            moving, last = abs(level - last) > _MOVING_BYTES, level
+            time.sleep(_MOVING_INTERVAL_S if moving else _CALM_INTERVAL_S)
 
     def _send(self, message: protocol.ToKernel) -> None:
-        data = protocol.encode(message)
-        with self._sending, contextlib.suppress(OSError):
-            while data:
-                data = data[os.write(self._output, data) :]
+        self._output.send(message)
+        if self._output.broken:
+            self._output.close()  # so that the kernel starts another watcher
 
 
 def _prune(folder: str) -> None:
     """Reading records takes imports that most watchers can do without."""
     with contextlib.suppress(OSError):
         if len(os.listdir(os.path.dirname(folder))) > 1:
-            from accel_magic.watcher import archive
+            from accel_magic.blackbox import archive
 
-            archive.prune()
+            archive.prune(os.path.dirname(folder))
 
 
-def main(kernel_pid: int) -> None:
+def main(argument: str) -> None:
+    kernel_pid = int(argument)
     with contextlib.suppress(AttributeError, OSError):
         # Same share of the CPU, but waking up no longer pushes the kernel off its core.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # A driver that prints must not corrupt the pipe.
     output = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    messages = protocol.receive(0)
-    equipment = next(messages)
-    assert isinstance(equipment, protocol.Equipment)
-    recorder = Recorder(kernel_pid, equipment) if equipment.folder else None
+    messages = iter(Receiver(0))
+    config = next(messages)
+    assert isinstance(config, protocol.WatcherConfig)
+    recorder = Recorder(kernel_pid, config) if config.folder else None
     watcher = None
     with contextlib.suppress(OSError, psutil.Error):  # the kernel has died already
-        watcher = Watcher(kernel_pid, output, equipment)
+        watcher = Watcher(kernel_pid, output, config)
     if watcher and recorder:
         recorder.replay = functools.partial(watcher.replay, aligned=False)
-        recorder.level = watcher.sentry.last_level
+        recorder.level = watcher.memory_limit.last_level
     heard_all = threading.Event()
 
     def listen() -> None:
@@ -206,20 +215,22 @@ def main(kernel_pid: int) -> None:
                     recorder.handle(message)
                 if watcher:
                     watcher.handle(message)
+        except Exception as error:
+            log_error("hearing the kernel", error)
         finally:
             heard_all.set()
             time.sleep(_OUTLIVES_PIPE_S)
             os._exit(0)  # the kernel lives on without us
 
     threading.Thread(target=listen, daemon=True).start()
-    if equipment.folder:
-        threading.Thread(target=_prune, args=[equipment.folder], daemon=True).start()
+    if config.folder:
+        threading.Thread(target=_prune, args=[config.folder], daemon=True).start()
     try:
         status = await_end(kernel_pid)
         threading.Timer(_OUTLIVES_PIPE_S, os._exit, [0]).start()  # a disk can hang
         heard_all.wait(0.1)
-        if recorder and equipment.folder and recorder.complete(status):
-            print_post_mortem(equipment.folder, equipment.log)
-            _prune(equipment.folder)
+        if recorder and config.folder and recorder.complete(status):
+            print_post_mortem(config.folder, config.log)
+            _prune(config.folder)
     finally:
         os._exit(0)  # without waiting for a thread that a driver holds

@@ -1,29 +1,23 @@
-"""Messages between a kernel and its watcher: length-prefixed pickles on two private pipes.
+"""Messages between a kernel and its watcher.
 
 Times are `time.monotonic()`, which both processes share.
 """
 
 from __future__ import annotations
 
-import os
-import pickle
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from accel_magic.model.cells import Span
 from accel_magic.model.readings import Driver, Sample, Tpus, Trace
 
-_HEADER_BYTES = 4
-MOST_BYTES_TO_WATCHER = 4096  # a pipe takes this much whole, or not at all
 
-
-class Equipment(NamedTuple):
+class WatcherConfig(NamedTuple):
     """The first message. The numbers are descriptors that the watcher has inherited."""
 
     folder: str | None = None  # the black box
     log: int | None = None  # the kernel's original stderr
     relay_pipe: int | None = None
-    alarm_pipe: int | None = None  # for the guard's trips
+    guard_pipe: int | None = None  # for GuardEvents, which a signal handler reads
     in_kernel: bool = False
 
 
@@ -34,12 +28,8 @@ class Begin(NamedTuple):
     source: str  # its beginning
 
 
-class MoreSource(NamedTuple):
-    text: str
-
-
-class Sighting(NamedTuple):
-    """For the black box, in its own format."""
+class CellState(NamedTuple):
+    """Where the running cell is and what it holds, in the black box's own format."""
 
     cell: int | None
     line: tuple[str, int, str, str | None] | None
@@ -56,7 +46,7 @@ class DropGuard(NamedTuple):
     pass
 
 
-class Trip(NamedTuple):
+class GuardEvent(NamedTuple):
     """Why the guard's signal was sent."""
 
     cell: int
@@ -68,8 +58,8 @@ class Trip(NamedTuple):
     pids: tuple[int, ...] = ()  # children that it stops
 
 
-class Look(NamedTuple):
-    """Memory has moved enough for the holders to be taken again."""
+class HoldersWanted(NamedTuple):
+    """Memory has moved enough for its holders to be counted again."""
 
     cell: int
 
@@ -110,7 +100,7 @@ class Replay(NamedTuple):
     aligned: bool  # to whole columns, so that a scrolling chart is steady
 
 
-class Course(NamedTuple):
+class DeviceReplay(NamedTuple):
     trace: Trace
     latest: Sample
     running: Span | None
@@ -119,11 +109,19 @@ class Course(NamedTuple):
 class Replayed(NamedTuple):
     start: float
     end: float
-    devices: dict[str, Course]
+    devices: dict[str, DeviceReplay]
     cpu_s: float
 
 
-Question = Settle | Describe | Replay
+class CheckGuard(NamedTuple):
+    """Answered with `GuardHealth`, once every earlier setting is in force."""
+
+
+class GuardHealth(NamedTuple):
+    problem: str | None
+
+
+Question = Settle | Describe | Replay | CheckGuard
 
 
 class Ask(NamedTuple):
@@ -141,28 +139,5 @@ class Measured(NamedTuple):
     spans: dict[int, Span]  # by cell
 
 
-ToWatcher = (
-    Equipment | Begin | MoreSource | Sighting | End | SetHostLimit | SetGuard | DropGuard | Ask
-)
-ToKernel = Answer | Measured | Driver | Tpus | Look | Pressure | Trip
-# Every cell sends these. They go as plain tuples, since pickling a class costs five times as much.
-_MARKS: tuple[Any, ...] = (Begin, End)
-
-
-def encode(message: ToWatcher | ToKernel) -> bytes:
-    kind = type(message)
-    body = pickle.dumps((_MARKS.index(kind), *message) if kind in _MARKS else message)
-    return len(body).to_bytes(_HEADER_BYTES, "big") + body
-
-
-def receive(descriptor: int) -> Iterator[object]:
-    """Yield messages until the other end closes."""
-    pending = bytearray()
-    while chunk := os.read(descriptor, 65536):
-        pending += chunk
-        while len(pending) >= (
-            end := _HEADER_BYTES + int.from_bytes(pending[:_HEADER_BYTES], "big")
-        ):
-            message = pickle.loads(pending[_HEADER_BYTES:end])
-            yield _MARKS[message[0]](*message[1:]) if type(message) is tuple else message
-            del pending[:end]
+ToWatcher = WatcherConfig | Begin | CellState | End | SetHostLimit | SetGuard | DropGuard | Ask
+ToKernel = Answer | Measured | Driver | Tpus | HoldersWanted | Pressure

@@ -1,6 +1,6 @@
 """The watcher's side of the black box: it keeps `record.json` current, and completes it.
 
-The file's keys are a stored format. `record.py` reads every version that was ever released.
+The file's keys are a stored format. `blackbox/record.py` reads every version ever released.
 """
 
 from __future__ import annotations
@@ -17,13 +17,11 @@ from typing import Any
 
 import psutil
 
+from accel_magic.blackbox.layout import FORMAT, LAST_STDERR_NAME, RECORD_NAME, host_name, remove
 from accel_magic.devices.cgroup import Cgroup
 from accel_magic.model.readings import HOST, NEAR_LIMIT
 from accel_magic.watcher import protocol
 
-FORMAT = 1
-RECORD_NAME = "record.json"
-LAST_STDERR_NAME = "stderr.end"
 _KEPT_S = 180.0
 _COLUMNS = 120
 _SETTLING_S = 0.03  # so that one cell's end and the next one's start make one write
@@ -32,20 +30,17 @@ _INTERVAL_S = 2.0
 _MOST_STDERR_BYTES = 2**19
 
 
-def host_name() -> str:
-    return os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
-
-
 class Recorder:
-    def __init__(self, kernel_pid: int, equipment: protocol.Equipment) -> None:
+    """Writes the record whenever a cell begins or ends, and every two seconds during one."""
+
+    def __init__(self, kernel_pid: int, config: protocol.WatcherConfig) -> None:
         self.replay: Callable[[float, int], protocol.Replayed] | None = None
         self.level: Callable[[], tuple[int, int] | None] = lambda: None
-        self._equipment = equipment
+        self._config = config
         self._cgroup = Cgroup()
         self._kills = collections.deque([(0.0, self._cgroup.oom_kills())], maxlen=64)
         self._cell: protocol.Begin | None = None
-        self._source = ""
-        self._sighting = protocol.Sighting(None, None, [], {})
+        self._state = protocol.CellState(None, None, [], {})
         self._samples: dict[str, Any] = {"seconds": 0, "devices": []}
         self._sampled_at = 0.0
         self._changed = threading.Event()
@@ -59,16 +54,14 @@ class Recorder:
     def handle(self, message: object) -> None:
         match message:
             case protocol.Begin():
-                self._cell, self._source = message, message.source
-            case protocol.MoreSource(text):
-                self._source += text
+                self._cell = message
             case protocol.End():
                 self._cell = None
-            case protocol.Sighting(holders=None):
-                self._sighting = message._replace(holders=self._sighting.holders)
+            case protocol.CellState(holders=None):
+                self._state = message._replace(holders=self._state.holders)
                 return  # a line alone can wait for the next write
-            case protocol.Sighting():
-                self._sighting = message
+            case protocol.CellState():
+                self._state = message
             case _:
                 return
         if not self._changed.is_set():
@@ -80,9 +73,7 @@ class Recorder:
         code = None if wait_status is None else os.waitstatus_to_exitcode(wait_status & ~0x80)
         # ipykernel leaves with status 1 when its server has gone.
         if code == 0 or (code is not None and code > 0 and self._cell is None):
-            from accel_magic.watcher.box import remove
-
-            remove(self._equipment.folder or "")
+            remove(self._config.folder or "")
             return False
         now = time.monotonic()
         before = [count for at, count in self._kills if at < now - 1][-1:] or [self._kills[0][1]]
@@ -114,7 +105,7 @@ class Recorder:
             time.sleep(_RESTING_S if changed else 0)
 
     def _write(self, death: dict[str, Any] | None) -> bool:
-        cell, sighting, now = self._cell, self._sighting, time.monotonic()
+        cell, state, now = self._cell, self._state, time.monotonic()
         used, total = self.level() or (None, None)
         near_limit = used and total and used > 0.8 * total
         if self.replay and now - self._sampled_at > (0.5 if near_limit else 2 * _INTERVAL_S):
@@ -126,14 +117,14 @@ class Recorder:
             "cell": cell
             and {
                 "execution_count": cell.execution_count,
-                "source": self._source,
+                "source": cell.source,
                 "seconds": round(now - cell.at, 3),
-                "last_seen": sighting.line if sighting.cell == cell.cell else None,
+                "last_seen": state.line if state.cell == cell.cell else None,
             },
             "used_bytes": used,
             "total_bytes": total,
             "oom_kills": self._kills[-1][1],
-            "holders": sighting.holders,
+            "holders": state.holders,
             "samples": self._samples,
             "death": death,
         }
@@ -146,24 +137,24 @@ class Recorder:
     def _read_samples(self) -> dict[str, Any]:
         assert self.replay
         replayed = self.replay(_KEPT_S, _COLUMNS)
-        ids = {HOST: HOST, **self._sighting.ids}
+        ids = {HOST: HOST, **self._state.ids}
         devices = [
-            {"id": ids.get(key, key[:12]), "total_bytes": course.latest.total_bytes}
-            | course.trace._asdict()
-            for key, course in replayed.devices.items()
-            if key == HOST or any(course.trace.kernel_bytes) or len(replayed.devices) == 2
+            {"id": ids.get(key, key[:12]), "total_bytes": device.latest.total_bytes}
+            | device.trace._asdict()
+            for key, device in replayed.devices.items()
+            if key == HOST or any(device.trace.kernel_bytes) or len(replayed.devices) == 2
         ]
         return {"seconds": replayed.end - replayed.start, "devices": devices}
 
     def _unrelayed(self) -> bytes:
-        pipe = self._equipment.relay_pipe
+        pipe = self._config.relay_pipe
         if pipe is None:
             return b""
         os.set_blocking(pipe, False)
         return os.read(pipe, 2**20)[-_MOST_STDERR_BYTES:]
 
     def _replace(self, name: str, data: bytes) -> None:
-        path = os.path.join(self._equipment.folder or "", name)
+        path = os.path.join(self._config.folder or "", name)
         with open(f"{path}.new", "wb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
             file.write(data)
         os.replace(f"{path}.new", path)

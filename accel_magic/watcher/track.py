@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from accel_magic.model.cells import SHORTEST_JUDGED_S, Span
 from accel_magic.model.readings import Sample, Trace
-from accel_magic.watcher.protocol import Course
+from accel_magic.watcher.protocol import DeviceReplay
 from accel_magic.watcher.series import Recording, Series, higher
 
 _LONGEST_GAP_S = 6.0  # a sample cannot speak for more time than this
@@ -173,11 +173,11 @@ class Track:
                 if window.begin <= at <= window.end:
                     window.add_kernel_level(at, sample)
 
-    def course(self, start: float, end: float, columns: int, known_until: float) -> Course:
+    def replay(self, start: float, end: float, columns: int, known_until: float) -> DeviceReplay:
         with self._changed:
             running = [window.so_far() for window in self._windows if window.end == math.inf]
             trace = self._recording.trace(start, end, columns, known_until)
-            return Course(trace, self._latest, running[0] if running else None)
+            return DeviceReplay(trace, self._latest, running[0] if running else None)
 
     def abandon_ended(self, problem: str) -> None:
         with self._changed:

@@ -182,7 +182,7 @@ def test_counting_holders_beside_backward_does_not_crash(kernel):
     kernel.run("""
 import sys, threading, time, torch
 from accel_magic.monitor import census
-from accel_magic.monitor.census.roots import Root
+from accel_magic.program.holders.roots import Root
 torch.set_num_threads(1); sys.setswitchinterval(1e-4)
 model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(40)])
 kept, end = [], time.time() + 3

@@ -119,10 +119,10 @@ def evaluate():
 def test_a_holder_that_the_first_counts_missed_is_still_named(kernel):
     kernel.run("""
 import sys, time
-from accel_magic.model.holders import Census
+from accel_magic.model.holders import Holders
 from accel_magic.monitor.vigil import Context
 %config Accel.host_limit = "600MiB"
-census, misses = Context.census, [Census(estimated=True)] * 2
+census, misses = Context.census, [Holders(estimated=True)] * 2
 def missing_at_first(*given):
     for_growth = sys._getframe(1).f_globals["__name__"] == "accel_magic.monitor.growth"
     return misses.pop() if misses and for_growth else census(*given)
@@ -142,7 +142,7 @@ def collect():
 def test_the_kernels_own_frames_are_not_the_users(kernel):
     kernel.run("""
 import sys, traceback
-from accel_magic.monitor.census.roots import running_roots
+from accel_magic.program.holders.roots import running_roots
 def step(batch):
     return {root.function for root in running_roots(list(traceback.walk_stack(sys._getframe())))}
 """)

@@ -15,6 +15,8 @@ import psutil
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+from tests.support.front_end import on_screen
+
 ROOT = Path(__file__).parents[2]
 COLAB_PINS = Path(sys.prefix, "colab-pins")  # `make setup` installs them here
 _WITHOUT_DEBUGGER = (
@@ -55,6 +57,12 @@ def gone(process):
         return True
 
 
+def _same_file(one, other):
+    with contextlib.suppress(OSError):
+        return os.path.samefile(one, other)
+    return False
+
+
 @dataclass
 class Cell:
     reply: dict
@@ -80,11 +88,11 @@ class Cell:
 
     @property
     def displays(self):
-        """As they stand at the end, with each update in its display's place."""
-        shown = {}
-        for number, display in enumerate(self.of_type("display_data", "update_display_data")):
-            shown[(display.get("transient") or {}).get("display_id", number)] = display
-        return list(shown.values())
+        return [content for kind, content in self.outputs if kind == "display_data"]
+
+    @property
+    def outputs(self):
+        return on_screen((m["msg_type"], m["content"]) for m in self.messages)
 
     @property
     def codes(self):
@@ -124,6 +132,8 @@ class Kernel:
             self.manager = KernelManager(transport="ipc", ip=f"{self._sockets.name}/kernel")
             launch = ["-c", _WITHOUT_DEBUGGER]
         argv = [str(python), *launch, "-f", "{connection_file}"]
+        if str(COLAB_PINS) in env.get("PYTHONPATH", ""):
+            argv.append("--IPKernelApp.capture_fd_output=False")  # as Colab sets it
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         self.manager.start_kernel(env=env, cwd=str(folder), stderr=log)
         self._connect()
@@ -146,8 +156,11 @@ class Kernel:
         self.client.wait_for_ready(60)
         self.process = psutil.Process(self.manager.provisioner.pid)
 
-    def execute(self, code, **options):
-        request = self.client.execute(code, stop_on_error=False, **options)
+    def execute(self, code, metadata=None, **options):
+        content = {"code": code, "silent": False, "stop_on_error": False, **options}
+        message = self.client.session.msg("execute_request", content, metadata=metadata)
+        self.client.shell_channel.send(message)
+        request = message["header"]["msg_id"]
         deadline, messages = time.monotonic() + 120, []
         while not messages or messages[-1]["content"].get("execution_state") != "idle":
             messages.append(self._answer(self.client.iopub_channel, request, deadline))
@@ -207,13 +220,21 @@ class Kernel:
         return self.history()[-1]["devices"]
 
     def watchers(self):
-        found = []
-        for child in self.process.children():
-            try:
-                found += [child] if "accel_magic.watcher" in " ".join(child.cmdline()) else []
-            except psutil.Error:
-                continue
-        return found
+        """They are no children of the kernel's, and have its PID among their arguments."""
+        return self._helpers("accel_magic.watcher", str(self.process.pid))
+
+    def relays(self):
+        """The processes that pass its stderr on, where ipykernel does not capture that."""
+        found = self._helpers("accel_magic.blackbox.stderr_files", "-c")
+        stderr = f"/proc/{self.process.pid}/fd/2"
+        return [p for p in found if _same_file(f"/proc/{p.pid}/fd/0", stderr)]
+
+    def _helpers(self, module, argument):
+        return [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if argument in (words := process.info["cmdline"] or ()) and module in " ".join(words)
+        ]
 
     def complete(self, code):
         return self.client.complete(code, reply=True, timeout=60)["content"]["matches"]

@@ -7,10 +7,11 @@ PACKAGE = Path(__file__).parents[2] / "accel_magic"
 LAYERS = [
     {"__init__", "__main__"},
     {"shell", "cli"},
-    {"monitor"},
+    {"monitor", "arguments"},
+    {"program"},
     {"diagnose", "render", "watcher", "frameworks", "probes"},
-    {"devices"},
-    {"model"},
+    {"blackbox", "devices"},
+    {"model", "detached", "log", "spelling", "ticker"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ONLY_IN = {
@@ -23,8 +24,8 @@ ONLY_IN = {
 NEVER = {"torch", "tensorflow", "jax", "torch_xla", "cupy", "numpy"}
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports_of(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -37,9 +38,55 @@ def imports_of(path):
 )
 def test_imports_point_only_down(path):
     part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-    for top, *rest in imports_of(path):
+    for top, *rest in imports_of(ast.parse(path.read_text())):
         assert top not in NEVER
         assert ONLY_IN.get(top, part) == part
         if top == "accel_magic" and rest[0] != part:
             assert DEPTH[rest[0]] > DEPTH[part], f"{part} imports {rest[0]}"
             assert part not in ("diagnose", "render") or rest[0] == "model"
+
+
+# What is too slow for `%load_ext`, too large for the watcher, or optional.
+IMPORTED_ON_USE = {
+    "accel_magic.diagnose.engine",  # these four bring the rules
+    "accel_magic.monitor.doctor",
+    "accel_magic.monitor.explainer",
+    "accel_magic.monitor.post_mortem",
+    "accel_magic.render.html",  # jinja2
+    "accel_magic.shell.live",  # ipywidgets
+    "accel_magic.blackbox.archive",
+    "accel_magic.devices.nvidia",
+    "google.protobuf",
+    "grpc",
+    "pandas",
+}
+
+
+def test_only_the_listed_modules_are_imported_inside_functions():
+    found = {
+        ".".join(name)
+        for path in PACKAGE.rglob("*.py")
+        if path != PACKAGE / "__init__.py"  # the watcher imports that one too
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.FunctionDef)
+        for name in imports_of(node)
+    }
+    assert {name for name in found if not name.startswith(tuple(IMPORTED_ON_USE))} == set()
+
+
+def test_only_one_module_reads_a_frames_variables():
+    readers = {
+        str(path.relative_to(PACKAGE))
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute) and node.attr in ("f_locals", "catch_warnings")
+    }
+    assert readers == {"program/frames.py"}
+
+
+def test_the_watches_import_nothing_that_reads_the_kernel():
+    for path in PACKAGE.glob("monitor/watches/*.py"):
+        for name in imports_of(ast.parse(path.read_text())):
+            allowed = ("model", "diagnose", "monitor.watches", "watcher.series")
+            assert name[0] != "accel_magic" or ".".join(name[1:]).startswith(allowed), path
+            assert name[0] not in ("sys", "time", "threading", "os"), path

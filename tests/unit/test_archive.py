@@ -9,10 +9,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from accel_magic.blackbox import archive
 from accel_magic.diagnose.death import explain_death
 from accel_magic.model.death import Death
 from accel_magic.render.death import death_view
-from accel_magic.watcher import archive
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/black-box-1"
 RECORD = json.loads((FORMAT_1 / "record.json").read_text())
@@ -54,8 +54,7 @@ def test_a_damaged_record_is_shown_or_refused_and_nothing_else(tmp_path, path, v
             assert view.text().startswith(("host-oom", "process-died")) and view.html()
 
 
-def test_pruning_goes_by_age_and_count_and_spares_other_files(tmp_path, monkeypatch):
-    monkeypatch.setenv("ACCEL_MAGIC_STATE_DIR", str(tmp_path))
+def test_pruning_goes_by_age_and_count_and_spares_other_files(tmp_path):
     (tmp_path / "thesis").mkdir()
     os.utime(tmp_path / "thesis", (0, 0))
 
@@ -65,11 +64,11 @@ def test_pruning_goes_by_age_and_count_and_spares_other_files(tmp_path, monkeypa
             os.utime(path, (time.time() - age_s,) * 2)
 
     add(99, 15 * 24 * 3600)
-    archive.prune()
+    archive.prune(str(tmp_path))
     assert archive.folders() == []
     for number in range(25):
         add(number, 100 + number)
-    archive.prune()
+    archive.prune(str(tmp_path))
     assert [int(folder.name[-8:]) for folder in archive.folders()] == list(range(20))
     assert (tmp_path / "thesis").exists()
 

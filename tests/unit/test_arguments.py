@@ -1,8 +1,8 @@
 import pytest
 from IPython.core.error import UsageError
 
+from accel_magic.arguments import parse_magic
 from accel_magic.shell.files import write_file
-from accel_magic.shell.grammar import parse
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ from accel_magic.shell.grammar import parse
     ],
 )
 def test_only_a_bare_hash_starts_a_comment(line, argument):
-    assert parse(line).argument == argument
+    assert parse_magic(line).argument == argument
 
 
 def test_a_name_that_is_too_long_is_a_usage_error(tmp_path):

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from accel_magic import explain
+from accel_magic.arguments import COMMANDS
 from accel_magic.shell.config import Accel
-from accel_magic.shell.grammar import COMMANDS
 from scripts import reference
 
 ROOT = Path(__file__).parents[2]
@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_catalogue_is_up_to_date():
     assert reference.PAGE.read_text(encoding="utf-8") == reference.catalogue(), "run `make docs`"
+    assert reference.ANCHORS.read_text(encoding="utf-8") == reference.anchors(), "run `make docs`"
 
 
 def test_the_manual_itself_gets_no_diagnosis():
@@ -22,7 +23,7 @@ def test_the_manual_itself_gets_no_diagnosis():
 
 def test_every_command_and_setting_is_documented():
     page = (ROOT / "docs/commands.md").read_text(encoding="utf-8").replace("\\|", "|")
-    usages = [command.usage(name) for name, command in COMMANDS.items()]
+    usages = [command.usage(f"%accel {name}") for name, command in COMMANDS.items()]
     settings = [f"Accel.{name}" for name in Accel.class_traits(config=True)]
     assert [item for item in usages + settings if f"`{item}`" not in page] == []
 

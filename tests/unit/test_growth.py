@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from accel_magic.diagnose.memory.growth import Course, climb, with_holder, with_missed
-from accel_magic.model.holders import Census, Growth, Holder
+from accel_magic.diagnose.memory.growth import MemoryLevels, climb, with_holder, with_missed
+from accel_magic.model.holders import Growth, Holder, Holders
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import GIB
 
@@ -19,7 +19,7 @@ def first_warning(gibibytes_at, seconds=60, counted=None):
         return [int(max(map(level, column)) * GIB) for column in times]
 
     for now in range(10, seconds):
-        course = Course(
+        course = MemoryLevels(
             columns(gibibytes_at, now - 10, now),
             columns(gibibytes_at, 0, now),
             int(gibibytes_at(now) * GIB),
@@ -67,9 +67,9 @@ def test_reading_a_mapped_file_is_no_growth():
 
 def test_a_holder_is_compared_with_how_it_was_first_seen():
     def losses(length):
-        return Census([Holder("losses", HOST, 4 * length, "list", length=length, graphs=True)])
+        return Holders([Holder("losses", HOST, 4 * length, "list", length=length, graphs=True)])
 
     growth = Growth(HOST, 9 * GIB, LIMIT, GIB / 10, 10)
-    assert with_holder(growth, Census(), losses(200), ()).holder is None
-    first = with_missed(with_missed(Census(), losses(100)), losses(200))
+    assert with_holder(growth, Holders(), losses(200), ()).holder is None
+    first = with_missed(with_missed(Holders(), losses(100)), losses(200))
     assert with_holder(growth, first, losses(200), ()).holder.name == "losses"

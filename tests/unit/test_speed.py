@@ -2,7 +2,7 @@ from accel_magic.diagnose.speed import verdict
 from accel_magic.model.cells import Split
 from accel_magic.model.readings import Build, DeviceStatus, Driver, HostDetails, Status
 from accel_magic.model.setup import Setup
-from accel_magic.model.speed import Compiled, DevicePace, Feeder, Glimpse, Pace
+from accel_magic.model.speed import Compiled, DevicePace, Feeder, Pace, StackSample
 from accel_magic.model.timeline import Line
 from accel_magic.probes.mounts import SlowMounts
 
@@ -19,7 +19,7 @@ def judge(*builds, **fields):
 
 def test_keras_without_a_tpu_strategy():
     build = Build("tensorflow", "2.18", False, started_on=())
-    found = judge(build, glimpses=[Glimpse("compute", "tensorflow")] * 9, devices=[IDLE])
+    found = judge(build, samples=[StackSample("compute", "tensorflow")] * 9, devices=[IDLE])
     assert (found.code, found.cause) == ("device-unused", "not-placed")
     assert "TPUStrategy" in found.fixes[0]
 
@@ -27,8 +27,8 @@ def test_keras_without_a_tpu_strategy():
 def test_an_unused_device_promises_no_cure_for_slow_input():
     def findings(input_s):
         build = Build("tensorflow", "2.18", False, started_on=())
-        glimpses = [Glimpse("compute", "tensorflow")] * 9
-        return judge(build, glimpses=glimpses, devices=[IDLE], split=Split(60, input_s, 0)).findings
+        samples = [StackSample("compute", "tensorflow")] * 9
+        return judge(build, samples=samples, devices=[IDLE], split=Split(60, input_s, 0)).findings
 
     assert findings(54)[1].startswith("Input took 90% of this cell")
     assert len(findings(6)) == len(findings(None)) == 1
@@ -36,8 +36,8 @@ def test_an_unused_device_promises_no_cure_for_slow_input():
 
 def test_a_tiny_model_that_is_on_the_device_is_not_unused():
     working = LOW._replace(utilization_pct=0, allocating=True)
-    glimpses = [Glimpse("compute", "jax")] * 9
-    assert judge(Build("jax", "0.7", False, "TPU"), glimpses=glimpses, devices=[working]) is None
+    samples = [StackSample("compute", "jax")] * 9
+    assert judge(Build("jax", "0.7", False, "TPU"), samples=samples, devices=[working]) is None
 
 
 def test_fallbacks_count_only_beside_an_accelerator():
@@ -59,7 +59,7 @@ def test_a_drive_mount_is_named(tmp_path):
     assert mounts.being_read([3, "/content/drive2/a.jpg", "/content/data/a.jpg"]) is None
     mount = mounts.being_read([["/content/drive/MyDrive/a.jpg"]])
     feeder = Feeder("DataLoader", workers=4, framework="torch", mount=mount)
-    found = judge(glimpses=[Glimpse("input", "torch", feeder)] * 9, devices=[LOW])
+    found = judge(samples=[StackSample("input", "torch", feeder)] * 9, devices=[LOW])
     assert found.facts["mount"] == "/content/drive" and "local disk" in found.fixes[0]
     assert "num_workers" not in str(found.fixes)
 
@@ -67,6 +67,6 @@ def test_a_drive_mount_is_named(tmp_path):
 def test_tensors_in_memory_need_no_decoding_or_workers():
     line = Line("torch/utils/data/dataset.py", 205, "return tuple(...)", "__getitem__")
     feeder = Feeder("DataLoader", "TensorDataset.__getitem__", line, 0, "torch")
-    found = judge(glimpses=[Glimpse("input", "torch", feeder)] * 9, devices=[LOW])
+    found = judge(samples=[StackSample("input", "torch", feeder)] * 9, devices=[LOW])
     (fix,) = found.fixes
     assert "index the tensors yourself" in fix and found.location is None

@@ -1,12 +1,12 @@
-from accel_magic.model.holders import Census, Holder
+from accel_magic.model.holders import Holder, Holders
 from accel_magic.model.setup import Setup
 from accel_magic.render.doctor import verdict
 from accel_magic.render.who import who_view
 
 
 def test_aliases_stand_under_a_name_that_is_also_in_the_size():
-    census = Census([Holder("B", "host", 2**30, "array", aliases=("view",))])
-    _, row, aliases = who_view(census, everything=False).lines
+    counted = Holders([Holder("B", "host", 2**30, "array", aliases=("view",))])
+    _, row, aliases = who_view(counted, everything=False).lines
     assert aliases.index("also held by") == row.index("B  array")
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from accel_magic.monitor.census.walk import Readers, Walk
+from accel_magic.program.holders.walk import Readers, Walk
 
 
 @pytest.mark.parametrize("distinct", [100, 3000, 10_000, 20_000, 60_000])

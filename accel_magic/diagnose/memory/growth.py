@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from accel_magic.model.diagnosis import Diagnosis
-from accel_magic.model.holders import Census, Growth, Holder, itemized
+from accel_magic.model.holders import Growth, Holder, Holders, itemized
 from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.units import MIB, format_bytes, format_seconds, format_whole_seconds
 
@@ -17,7 +17,7 @@ _FURTHEST_S = 12 * 3600  # a limit further off than this is no trouble
 _Levels = Sequence[int | None]
 
 
-class Course(NamedTuple):
+class MemoryLevels(NamedTuple):
     recent: _Levels  # the highest level in each of equal stretches of time
     whole_cell: _Levels
     level: int
@@ -25,7 +25,7 @@ class Course(NamedTuple):
     counted: _Levels | None = None  # what counts toward the limit, where that differs
 
 
-def climb(device: str, course: Course, seconds: float) -> Growth | None:
+def climb(device: str, course: MemoryLevels, seconds: float) -> Growth | None:
     levels = [level for level in course.recent if level is not None]
     if len(levels) < len(course.recent) - 2 or course.level * 2 <= course.limit:
         return None
@@ -50,7 +50,9 @@ def climb(device: str, course: Course, seconds: float) -> Growth | None:
     return Growth(device, course.level, course.limit, rate, seconds)
 
 
-def with_holder(growth: Growth, first: Census, later: Census, names_used: Container[str]) -> Growth:
+def with_holder(
+    growth: Growth, first: Holders, later: Holders, names_used: Container[str]
+) -> Growth:
     earlier = {(holder.name, holder.function): holder for holder in first.on(growth.device)}
 
     def gained(holder: Holder) -> tuple[int, int]:
@@ -73,7 +75,7 @@ def with_holder(growth: Growth, first: Census, later: Census, names_used: Contai
     return growth._replace(holder=next(likely, None) or next(filled, None), holder_certain=False)
 
 
-def with_missed(first: Census, later: Census) -> Census:
+def with_missed(first: Holders, later: Holders) -> Holders:
     """Each holder as it was when first seen."""
     seen = {(holder.name, holder.function, holder.device) for holder in first.holders}
     missed = [h for h in later.holders if (h.name, h.function, h.device) not in seen]

@@ -55,9 +55,9 @@ def narrowing_fixes(holders: Sequence[Holder], least_saving: int) -> list[str]:
 
 
 def with_holders(diagnosis: Diagnosis, evidence: Evidence, device: str) -> Diagnosis:
-    if evidence.census is None or evidence.failure.origin != "exception":
+    if evidence.holders is None or evidence.failure.origin != "exception":
         return diagnosis
-    holders = evidence.census.on(device)
+    holders = evidence.holders.on(device)
     requested, free, total = (
         size if isinstance(size := diagnosis.facts.get(f"{name}_bytes"), int) else 0
         for name in ("requested", "free", "total")
@@ -87,16 +87,16 @@ def with_holders(diagnosis: Diagnosis, evidence: Evidence, device: str) -> Diagn
 
 
 def _in_own_terms(fix: str, case: _Case) -> str:
-    census, used = case.evidence.census, case.evidence.names_used
-    if census is None or not fix.startswith("halve the batch size"):
+    counted, used = case.evidence.holders, case.evidence.names_used
+    if counted is None or not fix.startswith("halve the batch size"):
         return fix
     # Of several that the cell uses, any could be the one that failed; a training one is likeliest.
-    names = [name for name in census.batch_sizes if name in used]
-    names.sort(key=lambda name: (name not in census.loaders, "train" not in name.lower()))
+    names = [name for name in counted.batch_sizes if name in used]
+    names.sort(key=lambda name: (name not in counted.loaders, "train" not in name.lower()))
     if not names:
         return fix
-    name, size = names[0], census.batch_sizes[names[0]]
-    has = f"`{name}` has batch_size={size}" if name in census.loaders else f"`{name}` is {size}"
+    name, size = names[0], counted.batch_sizes[names[0]]
+    has = f"`{name}` has batch_size={size}" if name in counted.loaders else f"`{name}` is {size}"
     if size <= 1:
         return f"{has} already: use smaller inputs, or a smaller model"
     step = sum(holder.bytes for holder in case.holders if holder.kind == "traceback")

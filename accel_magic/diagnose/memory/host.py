@@ -165,11 +165,11 @@ def _fixes(
 
 def _broadcast(evidence: Evidence, requested: int | None) -> str | None:
     """A column and a row that the failing line names, whose product is what was asked for."""
-    location, census = evidence.failure.location, evidence.census
-    if not (location and census and requested) or _OUTER_PRODUCT.search(location.source):
+    location, counted = evidence.failure.location, evidence.holders
+    if not (location and counted and requested) or _OUTER_PRODUCT.search(location.source):
         return None
     names = set(re.findall(r"\w+", location.source))
-    shapes = {h.name: h.layout.shape for h in itemized(census.on(HOST)) if h.layout}
+    shapes = {h.name: h.layout.shape for h in itemized(counted.on(HOST)) if h.layout}
     named = [(name, shape) for name, shape in shapes.items() if name in names and shape]
     for (column, tall), (row, flat) in itertools.permutations(named, 2):
         n = tall[0]

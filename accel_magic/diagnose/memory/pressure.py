@@ -8,8 +8,9 @@ from accel_magic.diagnose.memory.growth import format_rate, growth_fix
 from accel_magic.diagnose.memory.holders import largest, narrowing_fixes
 from accel_magic.diagnose.rule import MOST_FIXES
 from accel_magic.model.diagnosis import Diagnosis
-from accel_magic.model.holders import Holder, itemized
+from accel_magic.model.holders import Holder, Holders, itemized
 from accel_magic.model.readings import HOST
+from accel_magic.model.snapshot import RamPressure
 from accel_magic.model.units import format_bytes
 
 _IN_PIECES = "load or compute the data a piece at a time, and `del` what you no longer need"
@@ -31,16 +32,9 @@ def savings(holders: Sequence[Holder], limit: int) -> list[str]:
     return [*fixes, _IN_PIECES]
 
 
-def explain_pressure(
-    used: int,
-    limit: int,
-    own: int,
-    holders: Sequence[Holder],
-    *,
-    guarded: bool,
-    after_failure: bool,
-) -> Diagnosis:
-    holders = on_host(holders)
+def explain_pressure(pressure: RamPressure, counted: Holders | None) -> Diagnosis:
+    used, limit, own, guarded, after_failure = pressure
+    holders = counted.on(HOST) if counted else []
     fixes = savings(holders, limit)[:2]
     findings = [f"{format_bytes(used)} of {format_bytes(limit)} is in use and cannot be reclaimed."]
     unnamed = own - sum(holder.bytes for holder in holders)
@@ -49,7 +43,7 @@ def explain_pressure(
         fixes.insert(0, "shut down other notebooks and programs that you are not using")
     if any(h.kind != "variable" and h.bytes > limit / 20 for h in holders):
         fixes.insert(0, "`%accel free` releases the last traceback and displayed results")
-    elif after_failure and unnamed > limit / 10:
+    elif counted and after_failure and unnamed > limit / 10:
         findings.append(f"No variable leads to {format_bytes(unnamed)} of it.")
         fixes.insert(0, "run `%accel free`: what an earlier error left may not have been collected")
     return Diagnosis(
@@ -64,8 +58,16 @@ def explain_pressure(
 
 
 def explain_guard(
-    used: int, limit: int, rate: float, holders: Sequence[Holder], *, children: int
+    used: int,
+    limit: int,
+    rate: float,
+    holders: Sequence[Holder],
+    *,
+    children: int,
+    caught: bool = False,
+    ran_on: bool = False,
 ) -> Diagnosis:
+    """`caught`: the cell's own code swallowed the interruption. `ran_on`: to the cell's end."""
     level = f"{format_bytes(used)} of {format_bytes(limit)}"
     if used > limit:
         level = f"{format_bytes(used)}, past the limit of {format_bytes(limit)}"
@@ -77,12 +79,19 @@ def explain_guard(
             " the cell started, which the guard stopped too."
         )
         holders = [holder for holder in holders if holder.bytes > limit / 20]
+    if caught or ran_on:
+        findings.append(
+            "An `except:` caught the interruption, so the work that was under way is missing from"
+            " the results. `except Exception:` lets it through."
+        )
     notes = ["the kernel and its variables are intact; `%accel guard off` lets the cell run on"]
     if any(holder.kind == "traceback" and holder.bytes > limit / 50 for holder in holders):
         notes.append("the traceback still holds the cell's work: `%accel free` releases it")
     return Diagnosis(
         "host-oom",
-        "the guard stopped this cell before RAM ran out",
+        "the guard interrupted this cell, which caught that and ran on"
+        if ran_on
+        else "the guard stopped this cell before RAM ran out",
         facts={"used_bytes": used, "total_bytes": limit, "stopped_by_guard": True},
         findings=tuple(findings),
         held=largest(holders),

@@ -27,7 +27,7 @@ def _check(cause: str, words: str, condition: str, title: str, finding: str, fix
         title=title,
         finding=finding,
         fixes=(fix, _LOCATE),
-        sticky=True,
+        breaks_context=True,
     )
 
 
@@ -37,7 +37,7 @@ _error = partial(
         "This is nearly always a label or an index that is out of range. The GPU reports it late,"
         " so the line in the traceback may not be the one at fault."
     ),
-    sticky=True,
+    breaks_context=True,
 )
 
 RULE = Rule(
@@ -153,7 +153,7 @@ RULE = Rule(
                 "load the model in bfloat16 or float32, and keep `temperature` well above 0",
                 "check the weights and the logits with `isnan().any()`",
             ),
-            sticky=True,
+            breaks_context=True,
         ),
         Sign(
             "Assertion ",
@@ -163,7 +163,7 @@ RULE = Rule(
             then=r"`?(?P<_assertion>.{1,200}?)`? failed",
             finding="The condition that did not hold is `{_assertion}`.",
             fixes=(_LOCATE,),
-            sticky=True,
+            breaks_context=True,
         ),
         Sign(
             "Device-side assertion `",
@@ -171,7 +171,7 @@ RULE = Rule(
             "HIP, its assert handler",
             then=r"(?P<_assertion>.{1,200}?)' failed",
             finding="The condition that did not hold is `{_assertion}`.",
-            sticky=True,
+            breaks_context=True,
         ),
         *by_number(_error, 710),
         Sign(
@@ -182,7 +182,7 @@ RULE = Rule(
             before=r"Error: \S+\.cu(?:\.h)?:\d+ ",
             then=r"(?P<_assertion>[^`]{1,200})` failed",
             finding="The condition that did not hold is `{_assertion}`.",
-            sticky=True,
+            breaks_context=True,
         ),
     ),
     near_misses=(

@@ -23,7 +23,7 @@ _memory = partial(
 _link = partial(_fault, title="a link between GPUs failed")
 _peer = partial(
     Sign,
-    sticky=True,
+    breaks_context=True,
     title="an access to another GPU's memory failed",
     finding=(
         "Either a link or card is faulty, or the worker that owned the memory had already stopped."

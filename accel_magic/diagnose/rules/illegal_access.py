@@ -18,7 +18,7 @@ _crash = partial(
         "This is the GPU's segmentation fault. It is reported late, so the line in the traceback"
         " may not be the one at fault."
     ),
-    sticky=True,
+    breaks_context=True,
 )
 _instruction = partial(
     _crash,
@@ -150,7 +150,7 @@ RULE = Rule(
                 " Reason: Page not present or supervisor privilege."
             ),
             _ROCM,
-            sticky=False,
+            breaks_context=False,
             fixes=(
                 (
                     "check that this ROCm release supports the card, and that any"
@@ -163,13 +163,13 @@ RULE = Rule(
             "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION",
             "aborting with error : HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION",
             _ROCM,
-            sticky=False,
+            breaks_context=False,
         ),
         _unspecified(
             "HSA_STATUS_ERROR_EXCEPTION",
             "aborting with error : HSA_STATUS_ERROR_EXCEPTION: An HSAIL operation resulted in",
             _ROCM,
-            sticky=False,
+            breaks_context=False,
             rank=Rank.WEAK,
             title="a GPU kernel crashed, and ROCm does not say why",
         ),
@@ -178,7 +178,7 @@ RULE = Rule(
             "F gpu_event_mgr.cc:221] Unexpected Event status: 1",
             "TensorFlow, public bug reports",
             rank=Rank.SYMPTOM,
-            sticky=False,
+            breaks_context=False,
         ),
         Sign(
             "NVRM: Xid",
@@ -208,7 +208,7 @@ RULE = Rule(
             "========= Invalid __global__ write of size 8 bytes",
             "compute-sanitizer, public bug reports",
             then=r"\w+__ (?:read|write) of size",
-            sticky=False,
+            breaks_context=False,
             finding="The sanitizer's next lines name the kernel, the thread and the address.",
             fixes=("check that kernel's indices against the sizes of its arrays",),
         ),
@@ -218,7 +218,7 @@ RULE = Rule(
             " (00000002:kIOGPUCommandBufferCallbackErrorTimeout)",
             _METAL,
             then="Timeout|ImpactingInteractivity",
-            sticky=False,
+            breaks_context=False,
             finding="macOS limits how long one piece of work may hold the GPU.",
             fixes=("use a smaller batch or a shorter input, so that each step is shorter",),
         ),
@@ -227,7 +227,7 @@ RULE = Rule(
             "[METAL] Command buffer execution failed: Caused GPU Address Fault Error"
             " (0000000b:kIOGPUCommandBufferCallbackErrorPageFault)",
             _METAL,
-            sticky=False,
+            breaks_context=False,
             fixes=(
                 "try a smaller input, then a newer release of the framework",
                 "run one batch on the CPU, to rule out an index that is out of range",
@@ -240,7 +240,7 @@ RULE = Rule(
             "CUDA Exception: Warp Out-of-range Address",
             "cuda-gdb, public reports",
             then="Illegal|Out-of-range|MMU Fault|Invalid",
-            sticky=False,
+            breaks_context=False,
             finding="The debugger's next lines name the kernel and the instruction.",
             fixes=("check that kernel's indices against the sizes of its arrays",),
         ),

@@ -86,7 +86,7 @@ def first_compile(pace: Pace) -> str | None:
             f"A first compile{of} took {format_seconds(longest.seconds)} of this cell. Later calls"
             " with the same shapes will not need it."
         )
-    if pace.share("compile") >= 0.7 and pace.glimpses[-1].doing == "compile":
+    if pace.share("compile") >= 0.7 and pace.samples[-1].doing == "compile":
         return (
             "This cell is in a long first compile, so the accelerator may look idle. Later calls"
             " with the same shapes will not need it."

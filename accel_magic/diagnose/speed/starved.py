@@ -13,12 +13,12 @@ from accel_magic.model.speed import Feeder, Pace
 
 _SOME_PCT, _LOW_PCT = 5, 45
 _MOSTLY = 0.6
-_FEWEST_GLIMPSES = 4
+_FEWEST_SAMPLES = 4
 _PREPARE = "do the slow part once beforehand, such as decoding and resizing, and save the result"
 
 
 def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Diagnosis | None:
-    seen = collections.Counter(glimpse.feeder for glimpse in pace.glimpses if glimpse.feeder)
+    seen = collections.Counter(sample.feeder for sample in pace.samples if sample.feeder)
     feeder = seen.most_common(1)[0][0] if seen else pace.timed_feeder
     used = [device for device in pace.devices if device.holds_memory]
     busiest = max(used, key=lambda device: device.utilization_pct or 0, default=None)
@@ -37,7 +37,7 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Diag
         finding = f"Input took {share:.0%} of this cell's time."
     else:
         training = pace.runs_a_model or (utilization or 0) >= _SOME_PCT
-        mostly = len(pace.glimpses) >= _FEWEST_GLIMPSES and pace.share("input") >= _MOSTLY
+        mostly = len(pace.samples) >= _FEWEST_SAMPLES and pace.share("input") >= _MOSTLY
         if not (mostly and training and utilization is not None):
             return None
         finding = "The cell is mostly found in its input code."

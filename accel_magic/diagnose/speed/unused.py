@@ -14,7 +14,7 @@ from accel_magic.model.setup import Setup
 from accel_magic.model.speed import DevicePace, Pace
 
 _IDLE_PCT = 1.5
-_FEWEST_GLIMPSES = 4
+_FEWEST_SAMPLES = 4
 _LEAST_CORES = 0.25
 _BLOCKING = ("driver-too-old", "library-missing", "library-version-mismatch")
 _PLACE = {
@@ -35,14 +35,14 @@ def _idle(device: DevicePace) -> bool:
 
 
 def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Diagnosis | None:
-    computing = collections.Counter(g.framework for g in pace.glimpses if g.doing == "compute")
+    computing = collections.Counter(g.framework for g in pace.samples if g.doing == "compute")
     if not computing and pace.runs_a_model:
-        computing.update(g.framework for g in pace.glimpses if g.feeder and g.feeder.framework)
+        computing.update(g.framework for g in pace.samples if g.feeder and g.feeder.framework)
     ours = [device for device in pace.devices if device.holds_memory]
     # Off the device altogether, slow input is the lesser trouble.
     share = pace.share("compute") + (0 if ours else pace.share("input"))
     busy = pace.cores_busy >= _LEAST_CORES or pace.share("input") > 0.5
-    if not computing or len(pace.glimpses) < _FEWEST_GLIMPSES or share < 0.5 or not busy:
+    if not computing or len(pace.samples) < _FEWEST_SAMPLES or share < 0.5 or not busy:
         return None
     if not all(map(_idle, ours)) or (pace.devices and not any(map(_idle, pace.devices))):
         return None

@@ -1,0 +1,1 @@
+"""The black box: a kernel's record on disk, written and read."""

@@ -1,0 +1,52 @@
+"""A running cell at one moment. It holds numbers and strings, so any thread may read it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from accel_magic.model.holders import Holders
+from accel_magic.model.readings import Allocator
+from accel_magic.model.speed import Compiled, Feeder, StackSample
+from accel_magic.model.timeline import Lane
+
+
+class Count(NamedTuple):
+    """The holders, and how many seconds into the cell they were counted."""
+
+    seconds: float
+    holders: Holders
+
+
+class RamPressure(NamedTuple):
+    """RAM as it stood when it came near its limit."""
+
+    used_bytes: int
+    limit_bytes: int
+    own_bytes: int
+    guarded: bool = False
+    after_failure: bool = False  # a recent cell that moved much memory failed
+
+
+class InputTime(NamedTuple):
+    """What `%%accel` has timed so far."""
+
+    seconds: float | None = None  # None where no input in Python was seen
+    in_background: bool = False
+    feeder: Feeder | None = None
+
+
+class Snapshot(NamedTuple):
+    seconds: float  # since the cell began
+    ended: bool = False
+    source: str = ""
+    cpu_s: float = 0.0  # the process's
+    # Each device since the last snapshot that had any, which is about once a second.
+    lanes: Sequence[Lane] = ()
+    allocators: Sequence[Allocator] = ()
+    counted: Count | None = None  # the latest
+    pressure: RamPressure | None = None
+    stack_sample: StackSample | None = None
+    compiled: Sequence[Compiled] = ()
+    fallbacks: Mapping[str, int] = {}
+    input_time: InputTime | None = None  # under %%accel

@@ -1,0 +1,184 @@
+"""Takes a running cell's snapshots, and gives them to the watches."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from accel_magic.frameworks import imported_names
+from accel_magic.model.readings import Status
+from accel_magic.model.setup import Setup
+from accel_magic.model.snapshot import InputTime, RamPressure, Snapshot
+from accel_magic.model.speed import Feeder, StackSample
+from accel_magic.model.timeline import Lane, Line
+from accel_magic.monitor.history import Entry
+from accel_magic.monitor.looks import Looks
+from accel_magic.monitor.monitor import Monitor
+from accel_magic.monitor.running import Running
+from accel_magic.monitor.setup import gather
+from accel_magic.monitor.watches import Notice, Watch, growth, speed
+from accel_magic.monitor.watches.pressure import PressureWatch
+from accel_magic.program.activity import Question, sample_of
+from accel_magic.program.holders.roots import Root
+from accel_magic.program.source import FindCellLine, located, users_line
+from accel_magic.program.stacks import stack_of
+
+_LONGEST_WAIT_S = 0.5
+_LANES_INTERVAL_S = 1.0
+_COLUMNS_A_SECOND, _MOST_COLUMNS = 4, 240
+_TIMEOUT_S = 0.2
+_RECENT_CELLS = 20
+_TIME_MAGIC = re.compile(r"^%%time\b.*\n", re.M)
+
+
+class ShellAccess(NamedTuple):
+    """What the shell lends. Only `roots` touches the user's objects."""
+
+    roots: Callable[[], Iterable[Root]]
+    find_cell_line: FindCellLine
+    options: Callable[[], speed.SpeedOptions]
+    show: Callable[[str, Notice], None]  # in place of the last notice on that topic
+
+
+class CellWatcher:
+    """Runs the watches for one cell: `tick` on the ticker's thread, and `finish` on the cell's."""
+
+    def __init__(self, monitor: Monitor, cell: Running, shell: ShellAccess) -> None:
+        self.cell = cell
+        self.notices: dict[str, Notice] = {}  # by topic
+        self.growth = growth.GrowthWatch()
+        self._speed = speed.SpeedWatch(shell.options, self._machine)
+        self._watches: dict[str, Watch] = {
+            "the pressure warning": PressureWatch(),
+            "the growth warning": self.growth,
+            "verdicts on speed": self._speed,
+        }
+        self._monitor = monitor
+        self._shell = shell
+        self._looks = Looks(monitor, cell, shell.roots)
+        self._busy = threading.Lock()
+        self._lanes_until = 0.0
+        self._setup: Setup | None = None
+        self._finished = False
+        self._timed_body = "".join(_TIME_MAGIC.split(cell.source, maxsplit=1)[1:])
+        self._find_cell_line = functools.lru_cache(shell.find_cell_line)
+
+    def tick(self) -> None:
+        with self._busy:
+            cell, stack = self.cell, stack_of(self.cell.thread)
+            if cell.ended_at:
+                return
+            seconds = time.monotonic() - cell.started
+            found = users_line(stack, self._find_cell_line, self._timed_body)
+            if (line := found[0] if found else None) != cell.line:
+                cell.line = line
+                self._monitor.record_state(cell, None)
+            seen = sample_of(stack, self._looks.answers) if self._judges_speed(seconds) else None
+            self._observe(self._snapshot(seconds, seen if isinstance(seen, StackSample) else None))
+            question = seen if isinstance(seen, Question) else None
+            self._looks.ask(stack, question, count=self._wants_count())
+            cell.awaits_look = self._wants_count()
+
+    def finish(self, entry: Entry) -> None:
+        if self._busy.acquire(timeout=_LONGEST_WAIT_S):
+            try:
+                self.cell.line = None
+                unwarned = self.cell.pressure and "the pressure warning" not in self.notices
+                if self._wants_count() or unwarned or self.growth.growth:
+                    self._monitor.faults.run("naming holders", self._looks.count_holders)
+                self._observe(self._snapshot(entry.seconds, None, ended=True))
+            finally:
+                self._busy.release()
+        self._finished = True  # a tick that is stuck must show nothing later
+        notices = list(self.notices.values())
+        entry.diagnoses = tuple(notice for notice in notices if not isinstance(notice, str))
+        entry.notes = tuple(notice for notice in notices if isinstance(notice, str))
+        entry.split = self._speed.split
+
+    def _wants_count(self) -> bool:
+        return self.cell.holders_moved or any(w.wants_count for w in self._watches.values())
+
+    def _judges_speed(self, seconds: float) -> bool:
+        soon = seconds > self._shell.options().slow_after_s - speed.LONGEST_WINDOW_S
+        return bool(imported_names() and (soon or self.cell.input_timer))
+
+    def _observe(self, snapshot: Snapshot) -> None:
+        for topic, watch in self._watches.items():
+            notice = self._monitor.faults.run(topic, functools.partial(watch.observe, snapshot))
+            muted = (
+                not isinstance(notice, str | None) and notice.code in self._shell.options().muted
+            )
+            if notice and not (self._finished or muted) and notice != self.notices.get(topic):
+                self.notices[topic] = notice
+                self._shell.show(topic, notice)
+
+    def _snapshot(
+        self, seconds: float, sample: StackSample | None, *, ended: bool = False
+    ) -> Snapshot:
+        cell, timer = self.cell, self.cell.input_timer
+        timed = None
+        if timer:
+            timed = InputTime(timer.seconds, timer.in_background, self._with_source(timer.feeder))
+        snapshot = Snapshot(
+            seconds,
+            ended,
+            cell.source,
+            time.process_time(),
+            self._new_lanes(seconds, ended),
+            cell.allocators.latest,
+            self._looks.count,
+            self._pressure(),
+            sample and sample._replace(feeder=self._with_source(sample.feeder)),
+            input_time=timed,
+        )
+        if not (imported_names() and (snapshot.lanes or ended)):
+            return snapshot
+        compiles = self._monitor.compiles
+        counted = self._monitor.faults.run(
+            "counting compilations", lambda: (compiles.compiled(cell.source), compiles.fallbacks())
+        )
+        return snapshot._replace(compiled=counted[0], fallbacks=counted[1]) if counted else snapshot
+
+    def _new_lanes(self, seconds: float, ended: bool) -> Sequence[Lane]:
+        """Empty until a watch could use them, so that most cells never ask the watcher."""
+        elapsed = seconds - self._lanes_until
+        usable = seconds >= min(growth.SHORTEST_S, self._shell.options().slow_after_s)
+        due = (
+            (usable or self.cell.input_timer) if ended else usable and elapsed >= _LANES_INTERVAL_S
+        )
+        if not due:
+            return ()
+        columns = min(_MOST_COLUMNS, math.ceil(elapsed * _COLUMNS_A_SECOND) or 1)
+        timeout_s = _TIMEOUT_S if ended else 5 * _TIMEOUT_S
+        lanes = self._monitor.lanes(max(elapsed, 0.01), columns, timeout_s)
+        self._lanes_until = seconds if lanes else self._lanes_until
+        return lanes
+
+    def _pressure(self) -> RamPressure | None:
+        news = self.cell.pressure
+        if news is None:
+            return None
+        earlier = self._monitor.entries()[-_RECENT_CELLS:]
+        return RamPressure(
+            news.used_bytes,
+            news.limit_bytes,
+            news.own_bytes,
+            guarded=self._monitor.watcher.guard is not None,
+            after_failure=any(c.failed and c.moved_bytes > news.limit_bytes / 10 for c in earlier),
+        )
+
+    def _with_source(self, feeder: Feeder | None) -> Feeder | None:
+        if feeder is None or feeder.line is None:
+            return feeder
+        path, number, _, function = feeder.line
+        return feeder._replace(line=Line(*located(path, number, self._find_cell_line), function))
+
+    def _machine(self) -> tuple[Status, Setup]:
+        status = self._monitor.read_status(1.0)
+        self._setup = self._setup or gather(status, ["libcudnn"])
+        return status, self._setup

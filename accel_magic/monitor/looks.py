@@ -1,0 +1,129 @@
+"""Looks at a running cell's variables, which its own thread takes between two bytecodes.
+
+Our threads only ask for one, and read the records that it leaves. A look imports nothing, waits
+for nothing, draws nothing, and keeps no reference.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from accel_magic.blackbox.record import holder_entry
+from accel_magic.frameworks import feeders, imported_names
+from accel_magic.model.snapshot import Count
+from accel_magic.monitor.monitor import Monitor
+from accel_magic.monitor.running import Running
+from accel_magic.monitor.who import holders
+from accel_magic.probes.mounts import SlowMounts
+from accel_magic.program import pauses
+from accel_magic.program.activity import Answer, Question
+from accel_magic.program.answers import answer
+from accel_magic.program.frames import Frames
+from accel_magic.program.holders.roots import Root, running_roots, unshared
+from accel_magic.program.source import line_at
+from accel_magic.program.stacks import OUR_FOLDER, Stack, is_library
+
+_PART = "looking at running cells"
+_COUNT_S = 0.05
+_COUNTS_CPU_SHARE = 0.1
+_MOST_RECORDED = 5  # holders, in the black box
+_MOST_TRIES = 3  # at one question
+_MOST_POLLS = 256  # Python runs up to 32 at each pause
+
+
+class Looks:
+    """One cell's looks, and what they have found."""
+
+    def __init__(
+        self, monitor: Monitor, cell: Running, roots: Callable[[], Iterable[Root]]
+    ) -> None:
+        self.count: Count | None = None
+        self.answers: dict[Question, Answer] = {}
+        self._monitor = monitor
+        self._cell = cell
+        self._roots = roots
+        self._possible = cell.thread == threading.main_thread().ident
+        self._count_wanted = False
+        self._next_count = 0.0
+        self._question: tuple[Question, str, SlowMounts] | None = None
+        self._tries: collections.Counter[Question] = collections.Counter()
+        self._modules_seen = cell.modules
+
+    @functools.cached_property
+    def _mounts(self) -> SlowMounts:
+        return SlowMounts()
+
+    def ask(self, stack: Stack, question: Question | None, *, count: bool) -> None:
+        """From our own thread, with the cell's stack as it is now."""
+        self._possible &= not pauses.shows_debugger(stack)
+        if question and (not self._possible or self._tries[question] >= _MOST_TRIES):
+            self.answers[question] = Answer()
+        elif question:
+            code, number = question.call
+            self._question = question, line_at(code.co_filename, number or 0), self._mounts
+        self._count_wanted = count and time.monotonic() >= self._next_count
+        imported = imported_names() and len(sys.modules) != self._modules_seen
+        wanted = self._count_wanted or self._question or imported
+        if wanted and self._possible and pauses.has_room(stack):
+            pauses.at_next_pause(self._look)
+
+    def count_holders(self, frames: Frames = ()) -> None:
+        """On the cell's thread. `frames` are its own, unless the cell has ended."""
+        cell, started = self._cell, time.thread_time()
+        cell.holders_moved = self._count_wanted = False
+        roots = itertools.chain(running_roots(frames), self._roots())
+        found = holders(
+            self._monitor, unshared(roots) if frames else roots, _COUNT_S, mid_cell=bool(frames)
+        )
+        self.count = Count(time.monotonic() - cell.started, found)
+        self._next_count = time.monotonic() + (time.thread_time() - started) / _COUNTS_CPU_SHARE
+        # At once: the next call may hold the GIL until the kernel dies.
+        self._monitor.record_state(cell, list(map(holder_entry, found.holders[:_MOST_RECORDED])))
+
+    def _may_look(self, frames: Frames) -> bool:
+        """It gives up rather than come after its cell, or amid code of ours."""
+        self._possible &= not pauses.is_traced()
+        codes = (frame.f_code for frame in reversed(frames))
+        paths = (code.co_filename for code in itertools.takewhile(is_library, codes))
+        ours = any(path.startswith(OUR_FOLDER) and path != feeders.__file__ for path in paths)
+        return self._possible and self._cell is self._monitor.running and not ours
+
+    def _look(self, frames: Frames) -> None:
+        if self._may_look(frames):
+            self._monitor.faults.run(_PART, lambda: self._take(frames))
+
+    def _take(self, frames: Frames) -> None:
+        if len(sys.modules) != self._modules_seen:
+            self._modules_seen = len(sys.modules)
+            self._monitor.attach_to_frameworks()
+        asked, self._question = self._question, None
+        if asked:
+            question, source, mounts = asked
+            self._tries[question] += 1
+            if found := answer(question, source, frames, mounts):
+                self.answers[question] = found
+        if self._count_wanted:
+            rising = self._cell.holders_moved
+            self.count_holders(frames)
+            if rising:
+                self._after_line(_users_place(frames), _MOST_POLLS, frames)
+
+    def _after_line(self, place: object, polls: int, frames: Frames) -> None:
+        """Counts again once the line has ended: only then has its new array a name, and the next
+        line may be one long call."""
+        if _users_place(frames) == place:
+            if polls:
+                pauses.at_next_pause(functools.partial(self._after_line, place, polls - 1))
+        elif self._may_look(frames):
+            self._monitor.faults.run(_PART, lambda: self.count_holders(frames))
+
+
+def _users_place(frames: Frames) -> tuple[int, int] | None:
+    frame = next((frame for frame in reversed(frames) if not is_library(frame.f_code)), None)
+    return (id(frame.f_code), frame.f_lineno) if frame else None

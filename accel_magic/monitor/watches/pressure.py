@@ -1,0 +1,35 @@
+"""Warns when RAM nears its limit."""
+
+from __future__ import annotations
+
+from accel_magic.diagnose.memory.pressure import explain_pressure
+from accel_magic.model.diagnosis import Diagnosis
+from accel_magic.model.holders import Holders
+from accel_magic.model.readings import HOST
+from accel_magic.model.snapshot import Snapshot
+
+_LONGEST_WAIT_S = 0.2  # for the holders, which cannot be counted during a long C call
+
+
+class PressureWatch:
+    """Warns once, and again if more is known: a new array has no name until it is full."""
+
+    def __init__(self) -> None:
+        self.wants_count = False
+        self._since: float | None = None
+        self._named_bytes = -1
+
+    def observe(self, snapshot: Snapshot) -> Diagnosis | None:
+        if snapshot.pressure is None:
+            return None
+        if self._since is None:
+            self._since = snapshot.seconds
+        count = snapshot.counted
+        self.wants_count = count is None or count.seconds < self._since
+        waited = snapshot.ended or snapshot.seconds - self._since >= _LONGEST_WAIT_S
+        holders = count.holders if count else None
+        named = sum(holder.bytes for holder in (holders or Holders()).on(HOST))
+        if (self.wants_count and not waited) or named <= self._named_bytes * 1.2:
+            return None
+        self._named_bytes = named
+        return explain_pressure(snapshot.pressure, holders)

@@ -1,0 +1,143 @@
+"""Copies what the rules need out of an exception, and keeps no reference to it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import traceback
+from types import FrameType
+
+from accel_magic.frameworks import torch
+from accel_magic.model.diagnosis import Failure, Location, Placement
+from accel_magic.program.frames import library_variable, visible_variables
+from accel_magic.program.placements import placements
+from accel_magic.program.source import FindCellLine, line_at, lines_of, users_line
+from accel_magic.program.stacks import calls_of, is_library
+
+_MOST_EXCEPTIONS = 30
+_MOST_CHARACTERS = 20_000
+_MOST_FRAMES = 5
+_NO_GRAD = re.compile(r"\s*with\b.*\b(?:(?:no_grad|inference_mode)\(\)|set_grad_enabled\(False)")
+
+
+def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None) -> list[Failure]:
+    """The error and those that its traceback shows behind it, root cause first."""
+    failures = []
+    outer_location = None
+    for link in _chain(error):
+        location, calls = _locate(link, find_cell_line)
+        outer_location = location or outer_location
+        wrapper = None if type(link) is type(error) else type(error).__name__
+        failures.append(
+            Failure(
+                _text(link),
+                outer_location,
+                calls,
+                wrapper,
+                _gradients_off(link) or torch.gradients_off(),
+                "exception",
+                _placements(link),
+                framework=_framework(link),
+            )
+        )
+    return failures[::-1]
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain: list[BaseException] = []
+    pending = [error]
+    while pending and len(chain) < _MOST_EXCEPTIONS:
+        link = pending.pop()
+        # A process pool attaches the text of the worker's traceback as a cause. It is no error.
+        if any(link is seen for seen in chain) or type(link).__name__.endswith("RemoteTraceback"):
+            continue
+        chain.append(link)
+        if any(kind.__name__ == "BaseExceptionGroup" for kind in type(link).__mro__):
+            pending += getattr(link, "exceptions", ())[:_MOST_EXCEPTIONS]
+        if link.__cause__ is not None:
+            pending.append(link.__cause__)
+        elif link.__context__ is not None and not link.__suppress_context__:
+            pending.append(link.__context__)
+    return chain
+
+
+def _text(error: BaseException) -> str:
+    """The last line of a traceback, so that a live error and a pasted one read alike."""
+    kind = type(error)
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    if len(message) > _MOST_CHARACTERS:
+        message = f"{message[: _MOST_CHARACTERS // 2]}\n{message[-_MOST_CHARACTERS // 2 :]}"
+    name = kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"
+    return f"{name}: {message}" if message else name
+
+
+def _framework(error: BaseException) -> str | None:
+    package = str(type(error).__module__).partition(".")[0]
+    if package == "builtins":  # as PyTorch's were before 1.13
+        return "torch" if "PyTorch" in _text(error) else None
+    return {"jaxlib": "jax", "cupy_backends": "cupy"}.get(package, package)
+
+
+def _locate(
+    error: BaseException, find_cell_line: FindCellLine | None
+) -> tuple[Location | None, tuple[str, ...]]:
+    """The deepest line that is the user's own, and the library calls beneath it."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    found = users_line(calls_of(frames), find_cell_line, _timed_body(frames))
+    if found is None:
+        return None, tuple(frame.f_code.co_name for frame, _ in frames)
+    line, depth = found
+    calls = tuple(below.f_code.co_name for below, _ in frames[depth + 1 :])
+    return Location(*line, _integers(frames[depth][0], line.source)), calls
+
+
+def _timed_body(frames: list[tuple[FrameType, int]]) -> str:
+    """The text that `%%time` ran, which only the magic's own frame has."""
+    for (magic, _), (timed, _) in itertools.pairwise(frames):
+        if timed.f_code.co_filename.startswith("<timed "):
+            body = library_variable(magic, "cell")
+            return body if isinstance(body, str) else ""
+    return ""
+
+
+def _placements(error: BaseException) -> tuple[Placement, ...]:
+    lines = [
+        (frame, line_at(frame.f_code.co_filename, number))
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if number and not is_library(frame.f_code)
+    ]
+    return placements(lines[: -_MOST_FRAMES - 1 : -1])
+
+
+def _gradients_off(error: BaseException) -> bool:
+    """Whether the error arose in a `no_grad` block, or beneath that decorator."""
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "decorate_context":
+            return True
+        lines = [] if is_library(frame.f_code) else lines_of(frame.f_code.co_filename)
+        innermost = None
+        for line in filter(str.strip, reversed(lines[: number or 0])):
+            indent = len(line) - len(line.lstrip())
+            if innermost is None or indent < innermost:
+                innermost = indent
+                if _NO_GRAD.match(line):
+                    return True
+    return False
+
+
+def _integers(frame: FrameType, source: str) -> dict[str, int | tuple[int, ...]]:
+    """The plain sizes that the line names. Exact types only, so none of the user's code runs."""
+    found: dict[str, int | tuple[int, ...]] = {}
+    variables = visible_variables(frame)
+    for name in set(re.findall(r"[^\W\d]\w*", source)):
+        value = variables.get(name)
+        if type(value) is int:
+            found[name] = value
+        elif (type(value) is tuple or type(value) is list) and len(value) <= 8:
+            lengths = tuple(length for length in value if type(length) is int)
+            if len(lengths) == len(value):
+                found[name] = lengths
+    return found

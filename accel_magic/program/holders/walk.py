@@ -1,0 +1,260 @@
+"""Finds the memory that one object keeps alive, running none of its code and within a deadline.
+
+A large container is sampled, and what only one sampled item holds is scaled up to the whole.
+"""
+
+from __future__ import annotations
+
+import collections
+import gc
+import itertools
+import math
+import sys
+import time
+import types
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from accel_magic.frameworks import objects
+from accel_magic.frameworks.kinds import Contents, Kind, lineage, namespace_of, stored, stride
+from accel_magic.model.readings import HOST
+from accel_magic.program.pauses import from_signal_handler
+from accel_magic.program.stacks import is_library, module_of, other_threads, stack_of
+
+PLAIN = "Python objects"
+_SMALL = 32  # items; up to here a container is followed like any object
+_MOST_ATTRIBUTES = 128
+_FEWEST_SAMPLED = 3
+_MOST_ITERATED = 200_000  # of a container that cannot be indexed
+_NESTED_SHARE = 8
+_TRAINING = ("torch.autograd", "torch.nn.modules.module")
+_ATOMS = (int, float, complex, str, bytes, bytearray)
+_COLLECTIONS = (list, tuple, dict, set, frozenset, collections.deque)
+_DEAD_ENDS = {
+    *(f"builtins.{name}" for name in ("NoneType", "bool", "module", "code", "type")),
+    "asyncio.AbstractEventLoop",
+    "IPython.InteractiveShell",
+    "ipykernel.Kernel",
+    "logging.Logger",
+    "traitlets.Configurable",
+    "accel_magic.Extension",
+    "accel_magic.Monitor",
+}
+
+
+@dataclass(slots=True)
+class Found:
+    device: str
+    bytes: float
+    role: str
+    parent: Found | None
+    borrowed: bool = False
+    shared: bool = False  # reached more than once
+    references: int = 1  # to the sampled item that it belongs to
+    split: bool = False  # `bytes` is only this holder's part of it
+
+
+# An object's own size, and what it holds.
+_Reader = Callable[[Any], tuple[int, Contents]]
+_Pending = tuple[object, Found | None]
+_NOTHING = Contents()
+
+
+def builtin_base(value: object) -> Any:
+    return next((base for base in _COLLECTIONS if issubclass(type(value), base)), None)
+
+
+def _users_code_runs_elsewhere() -> bool:
+    codes = (code for thread in other_threads() for code, _ in stack_of(thread))
+    return any(not is_library(code) or module_of(code) in _TRAINING for code in codes)
+
+
+class Readers:
+    """How to read each class, for one count. They go by id: a metaclass may define `__hash__`."""
+
+    def __init__(self, *, mid_cell: bool = False) -> None:
+        self.careful = mid_cell or _users_code_runs_elsewhere()  # a backward pass may be under way
+        self._known: dict[int, tuple[_Reader | None, Kind | None]] = {}
+        self.kept_alive: list[object] = []  # so that no id is used twice
+
+    def of(self, value: object) -> tuple[_Reader | None, Kind | None]:
+        kind = type(value)
+        known = self._known.get(id(kind))
+        if known is None:
+            framework_kind = objects.kind_of(kind)
+            if self.careful and framework_kind and framework_kind.safe_contents:
+                framework_kind = framework_kind._replace(contents=framework_kind.safe_contents)
+            known = self._known[id(kind)] = _reader(kind, framework_kind), framework_kind
+            self.kept_alive.append(kind)
+        return known
+
+
+def _reader(kind: type, known: Kind | None) -> _Reader | None:
+    if known and (contents := known.contents):
+        return lambda value: (object.__sizeof__(value), contents(value))
+    if not _DEAD_ENDS.isdisjoint(objects.ancestry(kind)):
+        return None
+    for atom in _ATOMS:
+        if issubclass(kind, atom):
+            size: Any = atom.__sizeof__
+            return lambda value: (-(-size(value) // 16) * 16, _NOTHING)
+    for base in _COLLECTIONS:
+        if issubclass(kind, base):
+            return lambda value: _collection(base, value)
+    if kind is types.FrameType:
+        return lambda value: (0, Contents((), _without_caller(value)))
+    sizers = (namespace_of(base).get("__sizeof__") for base in lineage(kind))
+    in_c: Any = next(sizer for sizer in sizers if type(sizer) is types.MethodDescriptorType)
+    return lambda value: (in_c(value) + 16, Contents((), gc.get_referents(value)))
+
+
+def _without_caller(frame: types.FrameType) -> list[object]:
+    return [value for value in gc.get_referents(frame) if type(value) is not types.FrameType]
+
+
+def _collection(base: Any, value: Any) -> tuple[int, Contents]:
+    length = base.__len__(value)
+    step = stride(length)
+    if base is list or base is tuple:
+        items = list(base.__getitem__(value, slice(None, None, step)))
+    elif base is dict:
+        if dict.__contains__(value, "__spec__") or dict.__contains__(value, "__builtins__"):
+            return 0, _NOTHING  # a module's globals
+        size = base.__sizeof__(value) + 16
+        if length <= _MOST_ATTRIBUTES:  # such values are too unlike for a sample
+            attributes = [] if type(value) is dict else [stored(value)]
+            return size, Contents((), [*dict.values(value), *dict.keys(value), *attributes])
+        views = (dict.values(value), dict.keys(value))
+        return size, Contents((), [Contents((), _spread(view, length), length) for view in views])
+    else:
+        items = _spread(base.__iter__(value), length)
+    if type(value) is not base and length <= _SMALL:
+        items.append(stored(value))
+    return base.__sizeof__(value) + 16, Contents((), items, length if length > _SMALL else 0)
+
+
+def _spread(items: Iterable[Any], length: int) -> list[Any]:
+    reach = min(length, _MOST_ITERATED)
+    return list(itertools.islice(items, 0, reach, stride(reach * 4 if length > reach else reach)))
+
+
+class Walk:
+    def __init__(self, root: object, readers: Readers, deadline: float) -> None:
+        self.found: dict[int, Found] = {}
+        self.estimated = False
+        self.cut_short = False  # more time would find more
+        self._readers = readers
+        self._order: list[Found] = []
+        is_users_class = issubclass(type(root), type) and objects.is_users(root)  # type: ignore[arg-type]
+        starts = gc.get_referents(root) if is_users_class else [root]
+        self._follow([(start, None) for start in starts], deadline, deadline)
+
+    def _follow(self, starts: list[_Pending], deadline: float, sampling_deadline: float) -> None:
+        pending = collections.deque(starts)
+        large: list[tuple[Contents, Found]] = []
+        steps = 0
+        while pending:
+            steps += 1
+            if steps % 64 == 0 and time.perf_counter() > deadline:
+                self.estimated = self.cut_short = True
+                break
+            contents, found = self._visit(*pending.popleft())
+            if found and (contents.population or len(contents.children) > 3 * _MOST_ATTRIBUTES):
+                large.append((contents, found))
+            elif contents.children:
+                pending += [(child, found) for child in contents.children]
+        for number, (contents, found) in enumerate(large):
+            now = time.perf_counter()
+            if number and now > deadline:
+                self.estimated = self.cut_short = True
+                break
+            self._sample(contents, found, now + (sampling_deadline - now) / (len(large) - number))
+
+    def _visit(self, value: object, parent: Found | None) -> tuple[Contents, Found | None]:
+        if type(value) is Contents:  # a dict's keys, or its values
+            return value, parent
+        if earlier := self.found.get(id(value)):
+            earlier.shared = True
+            return _NOTHING, None
+        read, kind = self._readers.of(value)
+        if read is None:
+            return _NOTHING, None
+        try:
+            size, contents = read(value)
+        except Exception as error:  # half made, changed by another thread, or of an unknown release
+            if isinstance(error, MemoryError) or from_signal_handler(error):
+                raise
+            return _NOTHING, None
+        if kind and kind.form != "array":  # graph nodes and Arrow's chunks are made on demand
+            self._readers.kept_alive.append(value)
+        found = self._note(id(value), Found(HOST, size, PLAIN, parent))
+        for block in contents.blocks:
+            if earlier := self.found.get(block.address):
+                earlier.shared = True
+                earlier.bytes = max(earlier.bytes, block.bytes)
+                earlier.borrowed &= block.borrowed
+            elif block.bytes:
+                part = Found(block.device, block.bytes, block.role, found, block.borrowed)
+                self._note(block.address, part)
+        return contents, found
+
+    def _note(self, address: int, found: Found) -> Found:
+        self.found[address] = found
+        self._order.append(found)
+        return found
+
+    def _sample(self, contents: Contents, container: Found, deadline: float) -> None:
+        items, first = contents.children, len(self._order)
+        visited, repeats = 0, False
+        drawn: set[int] = set()
+        for index in _shuffled(len(items)):
+            now = time.perf_counter()
+            if now > deadline and visited >= (_FEWEST_SAMPLED if container.parent is None else 1):
+                self.cut_short = True
+                break
+            visited += 1
+            if id(items[index]) in drawn:
+                repeats = True
+                continue
+            # An item is followed to its end if at all possible: a part of one would bias the rest.
+            grace = max(deadline, now) + 0.002
+            references = sys.getrefcount(items[index]) - 2  # less the sample's and the call's
+            known = len(self._order)
+            self._follow([(items[index], container)], grace, now + (deadline - now) / _NESTED_SHARE)
+            for found in self._order[known:] if references > 1 else ():
+                found.references = references
+            if len(self._order) > known:
+                drawn.add(id(items[index]))
+        population = contents.population or len(items)
+        if 0 < visited < population:
+            self.estimated = True
+            _scale(self._order[first:], container, population / visited, visited, repeats)
+
+
+def _shuffled(count: int) -> Iterable[int]:
+    """Every index once, in an order whose every beginning is spread over the whole."""
+    step = next(n for n in itertools.count(int(count * 0.618) or 1) if math.gcd(n, count) == 1)
+    return (n * step % count for n in range(count))
+
+
+def _scale(
+    sample: list[Found], container: Found, factor: float, visited: int, repeats: bool
+) -> None:
+    for found in sample:  # parents come first
+        parent = found.parent
+        found.shared |= parent is not None and parent is not container and parent.shared
+    own = [found for found in sample if not found.shared]
+    largest = max(own, key=lambda found: found.bytes, default=None)
+    # One giant among many small items stands for itself alone.
+    if largest and visited > 2 and largest.bytes > 0.8 * sum(found.bytes for found in own):
+        largest.shared = True
+    for found in own:
+        if not found.shared:
+            # An item with many references has as many chances to be drawn, here or elsewhere.
+            found.split |= factor > found.references > 1
+            if repeats:  # those chances are here, and overlap: this is the chance of any draw
+                found.bytes /= 1 - (1 - 1 / factor) ** found.references
+            else:
+                found.bytes *= max(1, factor / found.references)
+        found.references = 1

@@ -1,0 +1,53 @@
+"""The devices of the tensors and models that the failing lines use."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from types import FrameType
+
+from accel_magic.frameworks.kinds import stored
+from accel_magic.frameworks.torch import placement
+from accel_magic.model.diagnosis import Placement
+from accel_magic.program.frames import visible_variables
+
+_MOST_PLACEMENTS = 8
+_MOST_ITEMS = 6
+_NAME = re.compile(r"(?<![\w.])([^\W\d]\w*)(?:\.(\w+))?")
+_ASSIGNMENT = re.compile(r"^[\w, ]+=(?!=)")
+
+
+def placements(lines: Iterable[tuple[FrameType, str]]) -> tuple[Placement, ...]:
+    """`lines` are the user's frames with their source, the deepest first."""
+    found: dict[str, Placement] = {}
+    for depth, (frame, source) in enumerate(lines):
+        for name, value in _named(frame, _ASSIGNMENT.sub("", source.strip())):
+            if name not in found and (place := placement(name, value, depth)):
+                found[name] = place
+    return tuple(found.values())[:_MOST_PLACEMENTS]
+
+
+def _named(frame: FrameType, source: str) -> Iterator[tuple[str, object]]:
+    variables = visible_variables(frame)
+    for name, attribute in _NAME.findall(source):
+        value = variables.get(name)
+        member = _member(value, attribute) if attribute else None
+        if member is not None:
+            yield f"{name}.{attribute}", member
+        elif type(value) is dict:
+            keys = list(itertools.islice(value, _MOST_ITEMS))
+            yield from ((f"{name}[{key!r}]", value[key]) for key in keys if type(key) is str)
+        elif type(value) is list or type(value) is tuple:
+            yield from ((f"{name}[{n}]", item) for n, item in enumerate(value[:_MOST_ITEMS]))
+        elif name != "self":
+            yield name, value
+
+
+def _member(owner: object, attribute: str) -> object:
+    """An attribute as it is stored, so that no property or `__getattr__` of the user's runs."""
+    state = stored(owner)
+    for store in (state, *(state.get(key) for key in ("_parameters", "_buffers", "_modules"))):
+        if isinstance(store, dict) and attribute in store:
+            return store[attribute]
+    return None

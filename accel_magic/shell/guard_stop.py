@@ -1,0 +1,113 @@
+"""The exception with which the guard stops a cell, and what makes it stick when it is caught."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from accel_magic.program.pauses import is_traced
+from accel_magic.program.stacks import is_library
+
+
+class StoppedByGuard(BaseException):
+    """Not an Exception or a KeyboardInterrupt, which training loops catch to go on."""
+
+    on_shown: Callable[[], None] | None = None
+    on_dropped: Callable[[StoppedByGuard], object] | None = None
+
+    def _render_traceback_(self) -> list[str]:
+        """The usual one would end in our handler. The explanation beneath names the line."""
+        if self.on_shown:
+            self.on_shown()
+        return [f"StoppedByGuard: {self}"]
+
+    def __del__(self) -> None:
+        if self.on_dropped:
+            self.on_dropped(self)
+
+    def __reduce__(self) -> Any:
+        return StoppedByGuard, self.args
+
+
+class Stop:
+    """The stopping of one cell.
+
+    A bare `except:` in a loop would swallow one exception after another, and lose an item to
+    each. So once one is caught, the cell's frames are traced, and the next is raised as the loop
+    comes round again, outside its `try`. Code that follows the loop runs as it would have.
+    """
+
+    def __init__(self) -> None:
+        self.message = ""
+        self.caught_at: tuple[CodeType, int] | None = None  # where the first was swallowed
+        self._raised: Callable[[], StoppedByGuard | None] = lambda: None
+        self._thread = threading.get_ident()
+        self._catcher: CodeType | None = None
+        self._ended = False
+
+    def error(self) -> StoppedByGuard:
+        error = StoppedByGuard(self.message)
+        error.on_shown, error.on_dropped = self._on_shown, self._on_caught
+        self._raised = weakref.ref(error)
+        return error
+
+    def follow_if_kept(self) -> bool:
+        """Whether the last one was caught and stored, and the cell is being followed instead."""
+        kept = self._raised()
+        return kept is not None and self._on_caught(kept)
+
+    def end(self) -> None:
+        self._ended = True
+        if sys.gettrace() == self._on_call:
+            sys.settrace(None)
+
+    def _may_trace(self) -> bool:
+        free = not is_traced() or sys.gettrace() == self._on_call
+        return free and not self._ended and threading.get_ident() == self._thread
+
+    def _on_caught(self, error: StoppedByGuard) -> bool:
+        catch = error.__traceback__
+        if catch is None or not self._may_trace():
+            return False
+        error.on_dropped, self._raised = None, lambda: None
+        self._catcher = catch.tb_frame.f_code
+        if not is_library(self._catcher):
+            self.caught_at = self.caught_at or (self._catcher, catch.tb_lineno)
+        for frame in _users_frames():
+            reached = catch.tb_lasti if frame is catch.tb_frame else frame.f_lasti
+            frame.f_trace = self._until_back_at(reached)
+        sys.settrace(self._on_call)
+        return True
+
+    def _on_shown(self) -> None:
+        """`%run` and `%%capture` show an error, and then let their cell go on."""
+        if self._may_trace() and (frames := _users_frames()):
+            frames[0].f_trace = self._until_back_at(None)
+            sys.settrace(self._on_call)
+
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> None:
+        """For a loop that a library runs, such as `map` or `apply`."""
+        if frame.f_code is self._catcher and not is_library(frame.f_code):
+            raise self.error()
+
+    def _until_back_at(self, instruction: int | None) -> Any:
+        """A frame's trace function. With no instruction, its very next step raises."""
+
+        def trace(frame: FrameType, event: str, argument: object) -> Any:
+            due = instruction is None or (event == "line" and frame.f_lasti <= instruction)
+            if due and event != "exception" and not self._ended:
+                raise self.error()
+            return trace
+
+        return trace
+
+
+def _users_frames() -> list[FrameType]:
+    """The innermost first."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return [frame for frame in frames if not is_library(frame.f_code)]

@@ -1,0 +1,93 @@
+"""Keeps a bounded part of what the running cell prints, its subprocesses and C code included."""
+
+from __future__ import annotations
+
+import re
+import select
+import sys
+import time
+from collections import deque
+from typing import Any
+
+_HEAD_CHARACTERS = 16_000  # where start-up warnings stand
+_TAIL_CHARACTERS = 64_000
+_NATIVE_WAIT_S = 0.05
+_COMMAND = re.compile(r"\.system\((.*)")
+_SEVERAL_PROGRAMS = re.compile(r"[;|&]|sh\b")
+_ROW_OF_DATA = re.compile(r"^ *(?:Killed|Aborted) *\r?\n(?=\s*\S)", re.M)
+_SIGNAL_WORDS = {
+    4: "Illegal instruction (core dumped)",
+    6: "Aborted (core dumped)",
+    9: "Killed",
+    11: "Segmentation fault (core dumped)",
+}
+
+
+class _Excerpt:
+    def __init__(self) -> None:
+        self._head = ""
+        self._tail: deque[str] = deque()
+        self._length = 0
+        self._cut = False
+
+    def add(self, text: str) -> None:
+        room = _HEAD_CHARACTERS - len(self._head)
+        self._head += text[:room]
+        self._cut |= len(text) - room > _TAIL_CHARACTERS
+        if rest := text[max(room, len(text) - _TAIL_CHARACTERS) :]:
+            self._tail.append(rest)
+            self._length += len(rest)
+        while self._tail and self._length - len(self._tail[0]) >= _TAIL_CHARACTERS:
+            self._length -= len(self._tail.popleft())
+            self._cut = True
+
+    def text(self) -> str:
+        tail = "".join(self._tail)
+        if not self._cut:
+            return self._head + tail
+        # Half a line can read as something that the whole line is not.
+        whole_lines = tail.partition("\n")[2] if "\n" in tail[:2000] else tail
+        return self._head.rpartition("\n")[0] + "\n" + whole_lines
+
+
+class OutputCapture:
+    """An excerpt of each stream."""
+
+    def __init__(self) -> None:
+        self._excerpts: dict[str, _Excerpt] = {}
+
+    def add(self, stream: str, text: str) -> None:
+        self._excerpts.setdefault(stream, _Excerpt()).add(text)
+
+    def take(self) -> str:
+        excerpts, self._excerpts = self._excerpts, {}
+        return "\n".join(map(_Excerpt.text, list(excerpts.values())))
+
+
+def with_commands_outcome(printed: str, shell: Any) -> str:
+    """The output of a cell that ran a `!command`, read in the light of how that ended."""
+    status, source = shell.user_ns.get("_exit_code"), shell.history_manager.input_hist_parsed[-1]
+    commands = _COMMAND.findall(source)
+    if type(status) is not int or not commands:
+        return printed
+    if status == 0 and len(commands) == 1 and not _SEVERAL_PROGRAMS.search(commands[0]):
+        return _ROW_OF_DATA.sub("", printed)
+    # A terminal would have said that a signal ended it. A cell says nothing.
+    words = _SIGNAL_WORDS.get(-status if status < 0 else status - 128)
+    return f"{printed}\n{words}\n" if words else printed
+
+
+def flush_streams() -> None:
+    """Wait for output that is on its way, and not at all if there is none."""
+    streams: list[Any] = [sys.stdout, sys.stderr]
+    try:
+        # What C code writes goes through a pipe, which a thread of ipykernel's reads.
+        pipes = [stream._fid for stream in streams if hasattr(stream, "_fid")]
+        deadline = time.monotonic() + _NATIVE_WAIT_S
+        while pipes and select.select(pipes, [], [], 0)[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+    except (OSError, ValueError, TypeError):
+        pass  # a closed pipe has nothing on its way
+    for stream in streams:
+        if getattr(stream, "_flush_pending", False):
+            stream.flush()
