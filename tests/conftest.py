@@ -3,7 +3,7 @@ from hypothesis import settings
 
 from tests.support import sysfs as sysfs_support
 from tests.support.cards import Cards, build_library
-from tests.support.kernel import Kernel, environment
+from tests.support.kernel import Kernel, environment, outcome
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -88,3 +88,16 @@ def log(tmp_path):
     with (tmp_path / "kernel.log").open("ab") as file:
         file.text = lambda: (tmp_path / "kernel.log").read_text(errors="replace")
         yield file
+
+
+@pytest.fixture
+def same(start_kernel):
+    """Runs a cell in a bare kernel and in a loaded one, which is `same.loaded`."""
+
+    def same(code):
+        cell = same.loaded.execute(code)
+        assert outcome(cell) == outcome(same.bare.execute(code)), code
+        return cell
+
+    same.bare, same.loaded = start_kernel(), start_kernel().load()
+    return same

@@ -14,7 +14,7 @@ from tests.support.cards import MIB, MISMATCH
 from tests.support.installs import Site
 from tests.support.kernel import ROOT, environment
 
-OURS = ("psutil", "pynvml")
+OURS = ("platformdirs", "psutil", "pynvml")
 
 
 @pytest.fixture

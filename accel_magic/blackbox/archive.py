@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import re
 import time
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from accel_magic.blackbox.layout import RECORD_NAME, host_name, remove
+from accel_magic.blackbox.layout import RECORD_NAME, folders, host_name, remove
 from accel_magic.blackbox.record import UnreadableRecordError, death_in, load
 from accel_magic.model.death import Death
 
-_FOLDER_NAME = re.compile(r"[0-9a-f]{12}-[0-9a-f]{12}-[0-9a-f]{8}(\.gone)?")
 _MOST_KEPT = 20
 _OLDEST_S = 14 * 24 * 3600
 _SILENT_S = 60  # a running cell's record is written far more often than this
@@ -29,19 +26,6 @@ _MALFORMED = (
     ArithmeticError,
     IndexError,
 )
-
-
-def folders(state_folder: str) -> list[Path]:
-    """This user's, the newest first."""
-    found = []
-    with contextlib.suppress(OSError):
-        for folder in Path(state_folder).iterdir():
-            with contextlib.suppress(OSError):
-                own = not hasattr(os, "getuid") or folder.lstat().st_uid == os.getuid()
-                if own and _FOLDER_NAME.fullmatch(folder.name) and not folder.is_symlink():
-                    record = folder / RECORD_NAME
-                    found.append(((record if record.exists() else folder).stat().st_mtime, folder))
-    return [folder for _, folder in sorted(found, reverse=True)]
 
 
 def read(folder: Path) -> Death | None:

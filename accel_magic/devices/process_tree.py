@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import mmap
 import os
 import sys
 import threading
@@ -11,7 +13,7 @@ import time
 import psutil
 
 from accel_magic.devices.procfs import field, read_text, stat_fields
-from accel_magic.devices.resident import ResidentGauge, unreclaimable_bytes
+from accel_magic.devices.resident import unreclaimable_bytes
 from accel_magic.model.units import MIB
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, in the flags of /proc/PID/stat
@@ -20,6 +22,21 @@ _WEIGHING_ADVANCE_S = 30.0  # how far ahead that share may be spent when the tre
 _NOTABLE_BYTES = 50 * MIB
 # Until it execs, a vforked child *is* its parent's memory, and PSS would count that twice.
 _WEIGHABLE_AFTER_S = 0.15
+
+
+class _ResidentGauge:
+    """Another process's RSS, cheap enough to read a hundred times a second."""
+
+    def __init__(self, pid: int) -> None:
+        self._process = psutil.Process(pid)
+        self._statm = None
+        with contextlib.suppress(OSError):
+            self._statm = io.FileIO(f"/proc/{pid}/statm")
+
+    def read(self) -> int:
+        if self._statm is None:
+            return int(self._process.memory_info().rss)
+        return int(os.pread(self._statm.fileno(), 128, 0).split()[1]) * mmap.PAGESIZE
 
 
 class _Child:
@@ -56,7 +73,7 @@ class ProcessTree:
     def __init__(self, kernel_pid: int) -> None:
         self.kernel = psutil.Process(kernel_pid)
         self.children_bytes = 0
-        self._gauge = ResidentGauge(kernel_pid)
+        self._gauge = _ResidentGauge(kernel_pid)
         self._children: dict[int, _Child] = {}
         self._weighed: set[int] = set()
         self._kernel_bytes = self._weighed_bytes = 0

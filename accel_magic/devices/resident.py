@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import mmap
-import os
 import sys
 from typing import NamedTuple
-
-import psutil
 
 from accel_magic.devices.procfs import field, read_text
 
@@ -28,6 +22,8 @@ def read_own_memory() -> OwnMemory:
     status = read_text("/proc/self/status")
     resident, high_water = field(status, "VmRSS:"), field(status, "VmHWM:")
     if resident is None:
+        import psutil  # a third of our time to load, and Linux does without
+
         info = psutil.Process().memory_info()
         resident, high_water = info.rss, getattr(info, "peak_wset", None)
     if sys.platform == "darwin":
@@ -37,21 +33,6 @@ def read_own_memory() -> OwnMemory:
 
 def _child_faults() -> int:
     return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-
-
-class ResidentGauge:
-    """Another process's RSS, cheap enough to read a hundred times a second."""
-
-    def __init__(self, pid: int) -> None:
-        self._process = psutil.Process(pid)
-        self._statm = None
-        with contextlib.suppress(OSError):
-            self._statm = io.FileIO(f"/proc/{pid}/statm")
-
-    def read(self) -> int:
-        if self._statm is None:
-            return int(self._process.memory_info().rss)
-        return int(os.pread(self._statm.fileno(), 128, 0).split()[1]) * mmap.PAGESIZE
 
 
 def unreclaimable_bytes(pid: int) -> int | None:

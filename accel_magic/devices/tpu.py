@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import glob
 import math
-import os
 import threading
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from accel_magic.devices.attribution import identify
-from accel_magic.devices.procfs import read_text
+from accel_magic.devices.tpu_chips import BUS, chips
 from accel_magic.devices.tpu_metrics import Metrics, MetricsClient
 from accel_magic.devices.tpu_owners import Owner, Owners
 from accel_magic.model.readings import Card, DeviceStatus, Process, Sample
-from accel_magic.model.units import GIB
-
-_BUS = "/sys/bus/pci/devices"
-_GOOGLE = "0x1ae0"
-_ACCEL, _VFIO = "/dev/accel", "/dev/vfio/"
-# By device id, or that and the subsystem's: name, GiB of HBM a device, devices a PCI function, and
-# the stem of its node. A 7x chip is two functions.
-_GENERATIONS = {
-    "0x0027 0x004e": ("TPU v2", 8, 2, _ACCEL),
-    "0x0027 0x004f": ("TPU v3", 16, 2, _ACCEL),
-    "0x005e": ("TPU v4", 32, 1, _ACCEL),
-    "0x0063": ("TPU v5e", 16, 1, _VFIO),
-    "0x0062": ("TPU v5p", 95, 1, _VFIO),
-    "0x006f": ("TPU v6e", 32, 1, _VFIO),
-    "0x0076": ("TPU 7x", 96, 1, _VFIO),
-}
 
 # How old a look that the devices share may be.
-_BUSY_AGE_S, _IDLE_AGE_S = 0.95, 2.9
+BUSY_AGE_S, _IDLE_AGE_S = 0.95, 2.9
 _MORE_THAN_ANY_HBM = 2**42
 
 _NOT_STARTED = "no framework has started the TPU yet"
@@ -43,41 +25,7 @@ _NONSENSE = "the TPU runtime gave an impossible value"
 _OWNER_UNSEEN = "the process that holds the TPU cannot be seen from here"
 
 
-class Chip(NamedTuple):
-    name: str
-    hbm_bytes: int  # of each of its devices
-    nodes: tuple[str, ...]  # for each of its devices, the file that a runtime holds open
-
-
-def chips(bus: str = _BUS) -> list[Chip]:
-    functions = []
-    for folder in glob.glob(f"{glob.escape(bus)}/*"):
-        if read_text(f"{folder}/vendor").strip() != _GOOGLE:
-            continue
-        device = read_text(f"{folder}/device").strip()
-        subsystem = read_text(f"{folder}/subsystem_device").strip()
-        if generation := _GENERATIONS.get(device) or _GENERATIONS.get(f"{device} {subsystem}"):
-            group = _iommu_group(folder) if generation[-1] == _VFIO else None
-            functions.append((group, os.path.basename(folder), generation))
-    # In the order of their nodes, which need not be the bus's.
-    functions.sort(key=lambda function: (function[0] or 0, function[1]))
-    by_slot: dict[str, Chip] = {}
-    for index, (group, address, (name, hbm_gib, devices, stem)) in enumerate(functions):
-        slot = address.partition(".")[0]
-        earlier = by_slot[slot].nodes if slot in by_slot else ()
-        node = f"{stem}{index if group is None else group}"
-        by_slot[slot] = Chip(name, hbm_gib * GIB, earlier + (node,) * devices)
-    return list(by_slot.values())
-
-
-def _iommu_group(folder: str) -> int | None:
-    try:
-        return int(os.path.basename(os.readlink(f"{folder}/iommu_group")))
-    except (OSError, ValueError):
-        return None
-
-
-def discover(kernel_pid: int, bus: str = _BUS, proc: str = "/proc") -> list[TpuDevice]:
+def discover(kernel_pid: int, bus: str = BUS, proc: str = "/proc") -> list[TpuDevice]:
     found = chips(bus)
     if not found:
         return []
@@ -164,7 +112,7 @@ class TpuDevice:
 
     def sample(self, busy: bool) -> Sample:
         # The first idle reading is the one that ends a cell.
-        oldest_s = _BUSY_AGE_S if busy or self._was_busy else _IDLE_AGE_S
+        oldest_s = BUSY_AGE_S if busy or self._was_busy else _IDLE_AGE_S
         self._was_busy = busy
         status = self._status(self._runtime.look(self._index, oldest_s))
         reason = status.unknown.get("used_bytes")
@@ -178,7 +126,7 @@ class TpuDevice:
         )
 
     def describe(self) -> DeviceStatus:
-        look = self._runtime.look(self._index, _BUSY_AGE_S, rescan=True)
+        look = self._runtime.look(self._index, BUSY_AGE_S, rescan=True)
         status = self._status(look)
         processes: tuple[Process, ...] = ()
         if look.owner and not look.owner.ours:

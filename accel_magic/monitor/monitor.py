@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from accel_magic.devices.host import Host
 from accel_magic.devices.resident import read_own_memory
 from accel_magic.frameworks import imported_names
 from accel_magic.frameworks.compiles import Compiles
 from accel_magic.frameworks.feeders import InputTimer
 from accel_magic.model.cells import CellRecord, Span
-from accel_magic.model.readings import Allocator, Card, DeviceStatus, Status
+from accel_magic.model.readings import HOST, Allocator, Card, DeviceStatus, Status
 from accel_magic.model.timeline import Activity, Lane, Timeline
 from accel_magic.monitor import activity, levels, status
 from accel_magic.monitor.allocators import Allocators, CellAllocators
@@ -167,18 +166,22 @@ class Monitor:
         self._ensure_watcher()
         self.allocators.discover()
         try:
-            return self.read_status(timeout_s, cupy=cupy)
+            readings = self.watcher.describe(timeout_s)
         finally:
             if not self.watching:
                 self.watcher.stop()
-
-    def read_status(self, timeout_s: float, *, cupy: bool = False) -> Status:
-        """The same from the watcher as it is. Safe on any thread."""
-        readings = self.watcher.describe(timeout_s)
-        problems = [*self.faults.messages.values(), *filter(None, [self.box_problem])]
         if readings is None:
-            readings = [self._host_without_watcher()]
-            problems.append("The watcher process did not answer, so only the host was read.")
+            silent = "The watcher process did not answer, so only the host was read."
+            return self._status_of([self._host_without_watcher()], [silent], cupy=cupy)
+        return self._status_of(readings, [], cupy=cupy)
+
+    def read_status(self, timeout_s: float) -> Status:
+        """From the watcher as it is, and from nothing else. Safe on any thread."""
+        readings = self.watcher.describe(timeout_s) or [DeviceStatus(HOST, "Host RAM")]
+        return self._status_of(readings, [], cupy=False)
+
+    def _status_of(self, readings: list[DeviceStatus], notes: list[str], *, cupy: bool) -> Status:
+        problems = [*self.faults.messages.values(), *filter(None, [self.box_problem]), *notes]
         allocators = self.allocators.read()
         self._numbering.observe(allocators)
         allocators += self.allocators.read_cupy(readings) if cupy else []
@@ -221,6 +224,8 @@ class Monitor:
             self.faults.run("watching running cells", functools.partial(self.on_tick, cell))
 
     def _host_without_watcher(self) -> DeviceStatus:
+        from accel_magic.devices.host import Host  # psutil
+
         host = Host(os.getpid())
         host.limit_setting = self.watcher.host_limit
         return host.describe()

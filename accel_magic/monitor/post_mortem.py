@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from accel_magic.blackbox import archive
+from accel_magic.blackbox import archive, layout
 from accel_magic.blackbox.notebook import Notebook, state_folder
 from accel_magic.blackbox.record import UnreadableRecordError
 from accel_magic.diagnose.death import explain_death
@@ -44,7 +44,7 @@ def unshown_death(
 
 def _folders() -> list[Path]:
     with contextlib.suppress(OSError):
-        return archive.folders(state_folder())
+        return layout.folders(state_folder())
     return []
 
 

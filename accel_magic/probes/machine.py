@@ -6,7 +6,7 @@ import glob
 import os
 import sys
 
-from accel_magic.devices import tpu
+from accel_magic.devices import tpu_chips
 from accel_magic.devices.procfs import read_text
 from accel_magic.model.setup import Platform
 
@@ -29,4 +29,4 @@ def accelerators_on_bus(devices: str = "/sys/bus/pci/devices") -> tuple[bool, in
         and read_text(f"{folder}/class").startswith(_DISPLAY_CLASS)
         for folder in glob.glob(f"{devices}/*")
     )
-    return nvidia, len(tpu.chips(devices))
+    return nvidia, len(tpu_chips.chips(devices))

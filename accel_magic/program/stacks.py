@@ -71,8 +71,13 @@ def _in_one_step(items: Iterable[Any]) -> list[Any]:
 
     A frame that we held while its thread ran on would keep that call's variables alive. Python
     changes threads only between bytecodes, and here there are none, unless a garbage collection
-    runs a finalizer. So that is paused within the same step, where no other thread can see it.
+    runs a finalizer. On 3.11 that even crashes or hangs the interpreter, if the other thread ends
+    meanwhile. So collection is paused within the same step, where no other thread can see it.
     """
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return []  # other threads run on regardless
+    if sys.version_info >= (3, 12):  # it collects only between bytecodes
+        return list(items)
     call = methodcaller("__call__")
     was_on, was_on_again = tee(starmap(gc.isenabled, [()]))
     pause = map(call, compress([gc.disable], was_on))

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from accel_magic.blackbox import archive
+from accel_magic.blackbox import layout
 from accel_magic.blackbox.box import Box
 from accel_magic.blackbox.notebook import Notebook, state_folder
 from accel_magic.frameworks.kinds import stored
@@ -88,7 +88,7 @@ class BlackBox:
     def _unshown(self) -> list[Path]:
         own = Path(self._box.folder) if self._box else None
         with contextlib.suppress(OSError):
-            folders = archive.folders(state_folder())
+            folders = layout.folders(state_folder())
             return self._notebook.unshown(f for f in folders if f != own and not f.suffix)
         return []
 

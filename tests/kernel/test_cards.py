@@ -9,6 +9,8 @@ from tests.support import cards as c
 from tests.support.cards import GIB, MIB
 from tests.support.kernel import wait_until
 
+pytestmark = pytest.mark.one_stack
+
 
 def figures(usage):
     return usage["peak_bytes"], usage["delta_bytes"], usage["scope"]

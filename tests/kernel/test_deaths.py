@@ -78,6 +78,7 @@ def test_a_ram_kill_names_the_dying_cells_own_array(kernel, log, kernel_environm
     assert "`volume`" in subprocess.check_output(command, env=kernel_environment, text=True)
 
 
+@pytest.mark.one_stack
 def test_a_risen_kill_count_is_proof_and_an_old_one_is_not(start_kernel, sysfs):
     sysfs.cgroup(limit=4 * GIB, used=GIB, oom_kills=3)
     kernel = start_kernel(**sysfs.environment)
@@ -106,11 +107,13 @@ def test_an_abort_under_the_gil_is_explained_from_its_last_lines(kernel):
     assert post_mortem(kernel, "os.abort()").codes == ["process-died"]
 
 
+@pytest.mark.one_stack
 def test_a_forks_crash_is_not_the_kernels(kernel):
     kernel.run("if (pid := os.fork()) == 0: ctypes.string_at(0)\nos.waitpid(pid, 0)")
     assert "killed or force-restarted" in post_mortem(kernel, KILL).words
 
 
+@pytest.mark.one_stack
 def test_each_notebook_gets_only_its_own(start_kernel):
     start_kernel(JPY_SESSION_NAME="a.ipynb").load().die("import os; os.abort()")
     assert start_kernel(JPY_SESSION_NAME="b.ipynb").run(LOAD).displays == []
@@ -121,6 +124,7 @@ def test_each_notebook_gets_only_its_own(start_kernel):
     assert (again.run("1").codes, again.run("2").codes) == (["process-died"], [])
 
 
+@pytest.mark.one_stack
 def test_the_record_of_a_watcher_that_was_killed_too(kernel, tmp_path):
     kernel.client.execute("slow = 1; time.sleep(60)")
     record = boxes(tmp_path)[0] / "record.json"
@@ -133,6 +137,7 @@ def test_the_record_of_a_watcher_that_was_killed_too(kernel, tmp_path):
 
 
 @pytest.mark.parametrize(("damage", "why"), [("torn", "it is damaged"), ("newer", "a newer")])
+@pytest.mark.one_stack
 def test_an_unreadable_record_is_skipped_with_a_note(kernel, tmp_path, damage, why):
     kernel.die(KILL)
     path = boxes(tmp_path)[0] / "record.json"
@@ -145,6 +150,7 @@ def test_an_unreadable_record_is_skipped_with_a_note(kernel, tmp_path, damage, w
     assert kernel.run("%reload_ext accel_magic").displays == []
 
 
+@pytest.mark.one_stack
 def test_the_box_is_private_and_can_be_switched_off(kernel, tmp_path):
     (box,) = boxes(tmp_path)
     wait_until((box / "record.json").exists)
@@ -158,6 +164,7 @@ def test_the_box_is_private_and_can_be_switched_off(kernel, tmp_path):
     assert post_mortem(kernel, KILL).codes == ["process-died"]
 
 
+@pytest.mark.one_stack
 def test_a_disk_that_cannot_be_written_costs_only_the_box(start_kernel, tmp_path):
     (tmp_path / "file").touch()
     kernel = start_kernel(ACCEL_MAGIC_STATE_DIR=str(tmp_path / "file/state")).load()
@@ -174,3 +181,25 @@ def test_an_error_that_was_survived_or_a_waiting_line_is_not_blamed(kernel):
         "import threading; threading.Timer(0.1, ctypes.string_at, [0]).start(); time.sleep(9)"
     )
     assert "this line leads to" not in post_mortem(kernel, elsewhere).words
+
+
+@pytest.mark.one_stack
+def test_a_renamed_notebook_keeps_its_post_mortem(start_kernel, tmp_path):
+    untitled = tmp_path / "Untitled.ipynb"
+    untitled.touch()
+    renamed = start_kernel(JPY_SESSION_NAME=str(untitled)).load()
+    untitled.rename(tmp_path / "train.ipynb")
+    renamed.die("import os; os.abort()")
+    untitled.touch()
+    assert start_kernel(JPY_SESSION_NAME=str(untitled)).run(LOAD).displays == []
+    assert renamed.restart().run(LOAD).codes == ["process-died"]
+    start_kernel(JPY_SESSION_NAME=str(untitled)).load().die("import os; os.abort()")
+    assert start_kernel(JPY_SESSION_NAME=str(untitled)).run(LOAD).codes == ["process-died"]
+
+
+@pytest.mark.one_stack
+def test_an_array_is_named_though_the_next_line_never_returns(kernel):
+    kernel.run('import numpy as np, threading\n%config Accel.host_limit = "600MiB"')
+    kill = f"threading.Timer(3, lambda: {KILL}).start()"
+    cell = post_mortem(kernel, f"{kill}\nvolume = np.ones((58, 1024, 1024))\ntime.sleep(60)")
+    assert "array (58, 1024, 1024) float64" in cell.text

@@ -48,7 +48,6 @@ def test_every_way_to_run_code_names_the_users_line(kernel, tmp_path):
         f"try:\n    {TOO_BIG}\nfinally:\n    raise KeyError": "In [{}], line 2",
     }
     for code, place in ways.items():
-        kernel.run("%reload_ext accel_magic")  # so that each is shown in full
         cell = kernel.execute(code)
         assert [diagnosis["code"] for diagnosis in cell.diagnoses] == ["host-oom"], code
         assert "4,096 x 4,096 x 4,096 x 512 x 8 bytes = 256 TiB" in cell.words
@@ -58,14 +57,19 @@ def test_every_way_to_run_code_names_the_users_line(kernel, tmp_path):
         assert kernel.run("pass").displays == []
 
 
-def test_the_same_diagnosis_again_is_shown_short(kernel):
-    first, *again = (kernel.execute(f"%%time\n{TOO_BIG}") for _ in range(3))
-    assert "help: " in first.text
-    for cell in again:
-        assert len(cell.text.splitlines()) == 3
-        assert f"as in In [{first.reply['execution_count']}]" in cell.text
-        assert cell.diagnoses[0]["fixes"]
-    assert "help: " in kernel.run("%accel explain").text
+def test_a_repeat_is_short_only_while_the_full_one_is_surely_on_screen(kernel):
+    def fail(cell_id=None, **metadata):
+        return kernel.execute(TOO_BIG, {"cellId": cell_id, **metadata} if cell_id else None)
+
+    assert "help: " in fail().text and "help: " in fail().text  # it may be the same cell
+    assert "help: " in fail("a").text
+    first, other = fail("a"), fail("b")
+    assert "help: " in first.text and len(other.text.splitlines()) == 3
+    assert f"as in In [{first.reply['execution_count']}]" in other.text
+    assert other.diagnoses[0]["fixes"] and "help: " in kernel.run("%accel explain").text
+    kernel.execute("mended = True", {"cellId": "a"})
+    assert "help: " in fail("b").text
+    assert "help: " in fail("c", deletedCells=["b"]).text
 
 
 def test_ordinary_errors_and_handled_ones_get_nothing(kernel):

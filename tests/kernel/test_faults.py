@@ -1,11 +1,9 @@
 """Whatever goes wrong around us, the user's cell gives what it would have given without us."""
 
-import re
-
 import pytest
 
 from tests.support.cards import GIB, HANG, NOT_AVAILABLE, UNKNOWN_ERROR
-from tests.support.kernel import gone, wait_until
+from tests.support.kernel import gone, outcome, wait_until
 
 WORK = "import time; time.sleep(0.6); print('out'); sum(range(1000))"
 FRAMEWORKS = ("torch", "jax", "tensorflow", "numpy", "cupy", "torch_xla")
@@ -32,25 +30,6 @@ CELLS = {
     f"for n in {FRAMEWORKS + PARTS}: sys.modules[n] = MagicMock()\ntime.sleep(1.1)",
     "beside mocks": "bytearray(2**60)",
 }
-
-
-def outcome(cell):
-    results = [result["data"] for result in cell.of_type("execute_result")]
-    stderr = re.sub(r"(?s)\S*/popen_fork.py.*?os.fork\(\)\n", "", cell.stderr)  # has a PID
-    return cell.reply["status"], cell.reply.get("ename"), cell.stdout, stderr, results
-
-
-@pytest.fixture
-def same(start_kernel):
-    """Runs a cell in a bare kernel and in a loaded one, which is `same.loaded`."""
-
-    def same(code):
-        cell = same.loaded.execute(code)
-        assert outcome(cell) == outcome(same.bare.execute(code)), code
-        return cell
-
-    same.bare, same.loaded = start_kernel(), start_kernel().load()
-    return same
 
 
 def test_other_tools_and_odd_errors(same):
@@ -86,6 +65,7 @@ def test_a_watcher_lost_in_the_middle_of_a_cell(same, how):
     assert wait_until(lambda: same.loaded.devices()["host"]["utilization_pct"] is not None)
 
 
+@pytest.mark.one_stack
 def test_a_driver_that_hangs_fails_or_talks_nonsense(start_kernel, cards):
     cards.install({}, {}, {})
     kernel, expected = start_kernel().load(), outcome(start_kernel().run(WORK))
@@ -155,17 +135,18 @@ def test_two_hundred_loads_leave_nothing(start_kernel, tmp_path):
     before = kernel.process.num_threads(), kernel.process.num_fds()
     kernel.run("for _ in range(200):\n    %load_ext accel_magic\n    %unload_ext accel_magic")
     assert (kernel.process.num_threads(), kernel.process.num_fds()) == before
-    assert kernel.process.children() == [] == list((tmp_path / "state").iterdir())
+    assert kernel.watchers() == [] == list((tmp_path / "state").iterdir())
 
 
+@pytest.mark.one_stack
 def test_without_proc_pidfd_or_splice(start_kernel, tmp_path):
     """As on macOS. psutil keeps its own /proc, in place of that system's calls."""
     kernel = start_kernel()
     kernel.run("""
 import os
-from accel_magic.watcher import client
+from accel_magic import detached
 from tests.support.no_linux import PATCH
-exec(PATCH, {}); client._BOOTSTRAP = f"exec({PATCH!r}, {{}}); {client._BOOTSTRAP}"
+exec(PATCH, {}); detached._RUN = f"exec({PATCH!r}, dict()); {detached._RUN}"
 """)
     kernel.load()
     assert kernel.measure("kept = b'x' * (200 << 20)")["host"]["delta_bytes"] > 190 << 20
@@ -181,14 +162,14 @@ exec(PATCH, {}); client._BOOTSTRAP = f"exec({PATCH!r}, {{}}); {client._BOOTSTRAP
 def test_counting_holders_beside_backward_does_not_crash(kernel):
     kernel.run("""
 import sys, threading, time, torch
-from accel_magic.monitor import census
+from accel_magic.program import holders
 from accel_magic.program.holders.roots import Root
 torch.set_num_threads(1); sys.setswitchinterval(1e-4)
 model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(40)])
 kept, end = [], time.time() + 3
 def count():
     while time.time() < end:
-        found.extend(census.take([Root("model", model), Root("kept", kept)], 0.03).holders)
+        found.extend(holders.count([Root("model", model), Root("kept", kept)], 0.03).holders)
 found, thread = [], threading.Thread(target=count); thread.start()
 while thread.is_alive():
     model.zero_grad(); kept[:] = [model(torch.ones(64, 64)).sum()]; kept[0].backward()

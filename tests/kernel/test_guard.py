@@ -32,6 +32,7 @@ def test_pressure_is_shown_once_while_the_cell_runs_and_logged(start_kernel, log
     assert kernel.run("more = b'x' * (30 << 20); time.sleep(0.5)").codes == ["memory-pressure"]
 
 
+@pytest.mark.one_stack
 def test_cache_and_a_full_card_are_no_pressure(with_cards, sysfs):
     sysfs.cgroup(limit=4 * GIB, used=GIB, cache=3 * GIB)
     kernel = with_cards({}, **sysfs.environment)
@@ -41,6 +42,7 @@ def test_cache_and_a_full_card_are_no_pressure(with_cards, sysfs):
 
 
 @pytest.mark.parametrize("pause", [0, 0.01])
+@pytest.mark.one_stack
 def test_the_guard_stops_a_cell_short_of_the_limit(kernel, pause):
     kernel.run("%accel guard 600 mb")
     cell = kernel.execute("before = 1" + fill(1200, pause))
@@ -78,12 +80,13 @@ def test_the_guard_stops_the_cells_own_child_only(kernel, tmp_path, run):
     kernel.run("%accel guard 500MiB")
     cell = kernel.execute(run)
     assert cell.codes == ["host-oom"] and "which the guard stopped too" in cell.words
-    wait_until(lambda: len(kernel.process.children(recursive=True)) <= 3)
+    wait_until(lambda: len(kernel.process.children(recursive=True)) <= 2)
     assert kernel.devices()["host"]["kernel_bytes"] < 300 * MIB
     assert kernel.evaluate("earlier.poll()") is None and not (tmp_path / "finished").exists()
     kernel.run("earlier.kill()")
 
 
+@pytest.mark.one_stack
 def test_looking_at_a_running_function_keeps_nothing_alive(kernel):
     kernel.run('%config Accel.host_limit = "1GiB"')
     kernel.run("""
@@ -104,6 +107,7 @@ def test_a_cell_that_awaits_is_cancelled(kernel):
     assert kernel.evaluate("8 * len(blocks)") < 380
 
 
+@pytest.mark.one_stack
 def test_what_fits_or_is_not_the_cells_doing_is_left_alone(kernel, tmp_path):
     (tmp_path / "grow.py").write_text(fill(600, 0.02))
     kernel.run("import subprocess, sys, threading, time\n%accel guard 600MiB")
@@ -116,12 +120,14 @@ def test_what_fits_or_is_not_the_cells_doing_is_left_alone(kernel, tmp_path):
     assert kernel.run("thread.join()").codes == []
 
 
+@pytest.mark.one_stack
 def test_clean_up_can_finish(kernel):
     kernel.run("%accel guard 400MiB")
     saving = "copy = b''.join(blocks[:8]); time.sleep(0.3); print('saved')"
     assert kernel.execute(f"try: exec({fill(800)!r})\nfinally: {saving}").stdout == "saved\n"
 
 
+@pytest.mark.one_stack
 def test_a_small_child_is_not_blamed_for_what_the_kernel_holds(kernel, tmp_path):
     (tmp_path / "grow.py").write_text(fill(600, 0.1))
     kernel.run("import sys; data = b'x' * (300 << 20)")
@@ -131,6 +137,7 @@ def test_a_small_child_is_not_blamed_for_what_the_kernel_holds(kernel, tmp_path)
     assert "traceback" not in cell.words
 
 
+@pytest.mark.one_stack
 def test_the_guard_reports_the_level_that_one_long_call_reached(kernel):
     kernel.run("%accel guard 300MiB")
     cell = kernel.execute("import time; whole = b'x' * (900 << 20); time.sleep(0.5)")
@@ -138,6 +145,7 @@ def test_the_guard_reports_the_level_that_one_long_call_reached(kernel):
     assert "past the limit of 300 MiB" in cell.words
 
 
+@pytest.mark.one_stack
 def test_pressure_points_to_what_an_earlier_error_left_as_garbage(kernel):
     kernel.run('%config Accel.host_limit = "600MiB"')
     kernel.run("""
@@ -150,3 +158,61 @@ def train():
     kernel.execute("oops")
     cell = kernel.run("more = b'x' * (170 << 20); time.sleep(1)")
     assert "%accel free" in cell.diagnoses[-1]["fixes"][0]
+
+
+@pytest.mark.parametrize("magic", ["%run grow.py\nprint('went on')", "%%capture\n" + fill(800)])
+def test_run_all_stops_after_a_magic_that_swallows_errors(kernel, tmp_path, magic):
+    (tmp_path / "grow.py").write_text(fill(800))
+    kernel.run("%accel guard 400MiB")
+    cell = kernel.execute(magic)
+    assert (cell.reply["status"], cell.reply["ename"]) == ("error", "StoppedByGuard")
+    assert cell.codes == ["host-oom"] and "went on" not in cell.stdout
+
+
+LOAD = """
+import sys, time
+blocks, errors = [], []
+def load(n=0): blocks.append(b"x" * (8 << 20)); time.sleep(0.02)
+def try_to_load(n):
+    try: load()
+    except: errors.append(n)
+"""
+SWALLOWING = {
+    "a loop": "for n in range(99):\n    try: load()\n    except: errors.append(n)",
+    "one that keeps errors": "for n in range(99):\n    try: load()\n"
+    "    except BaseException as error: errors.append(error)",
+    "a library's loop": "list(map(try_to_load, range(99)))",
+    "a comprehension": "[try_to_load(n) for n in range(99)]",
+}
+
+
+@pytest.mark.one_stack
+@pytest.mark.parametrize("loop", SWALLOWING.values(), ids=SWALLOWING)
+def test_a_bare_except_swallows_the_guard_only_once(kernel, loop):
+    kernel.run(LOAD + "%accel guard 400MiB")
+    cell = kernel.execute(loop)
+    assert cell.reply["ename"] == "StoppedByGuard"
+    assert kernel.evaluate("[len(errors) <= 1, len(blocks) < 60, sys.gettrace()]") == [1, 1, None]
+    assert ("An `except:` caught" in cell.words) == bool(kernel.evaluate("len(errors)"))
+
+
+@pytest.mark.one_stack
+def test_a_cell_that_catches_the_guard_and_goes_on_is_told_so(kernel):
+    kernel.run(LOAD + "%accel guard 400MiB")
+    cell = kernel.execute("try:\n    while True: load()\nexcept: pass\nprint('saved')")
+    assert (cell.stdout, cell.reply["ename"]) == ("saved\n", "StoppedByGuard")
+    assert "caught that and ran on" in cell.words and "before RAM ran out" not in cell.words
+
+
+@pytest.mark.one_stack
+def test_a_setting_behind_a_full_pipe_takes_effect_and_is_not_vouched_for_until_then(kernel):
+    (watcher,) = kernel.watchers()
+    watcher.suspend()
+    try:
+        for _ in range(10):
+            kernel.run("1  # " + "x" * 17_000)
+        assert "cannot stop a cell now" in kernel.run("%accel guard 400MiB").words
+    finally:
+        watcher.resume()
+    assert "The guard is on" in kernel.run("%accel guard").text
+    assert kernel.execute(fill(800)).reply["ename"] == "StoppedByGuard"

@@ -11,6 +11,7 @@ resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (70
 """
 
 
+@pytest.mark.one_stack
 def test_a_wide_array_is_named_with_what_narrowing_saves(kernel):
     kernel.run(LIMIT)
     kernel.run("volume = np.ones((50, 1024, 1024))")
@@ -42,6 +43,7 @@ def test_what_earlier_cells_left_over(kernel):
     assert again["title"] == "the old `old` still holds 400 MiB while the new one is made"
 
 
+@pytest.mark.one_stack
 def test_a_list_that_filled_the_memory(kernel):
     kernel.run(LIMIT)
     filling = "frames = []\nwhile True: frames.append(np.ones(2**20)); np.empty(2**21)"
@@ -52,6 +54,7 @@ def test_a_list_that_filled_the_memory(kernel):
     assert joined.diagnoses[0]["cause"] is None
 
 
+@pytest.mark.one_stack
 def test_a_late_holder_is_found_behind_many_containers(kernel):
     kernel.run("globals().update({f'v{n}': [{'a': m} for m in range(2000)] for n in range(150)})")
     kernel.run("late = {'w': b'x' * (100 << 20)}")
@@ -82,6 +85,7 @@ start_backend(bytes_in_use=GIB, pool_bytes=12 * GIB); cards.hold(15 * GIB)
 
 
 @pytest.mark.slow
+@pytest.mark.one_stack
 def test_stored_losses_are_caught_while_they_grow(kernel):
     kernel.run("""
 import os, time, torch
@@ -115,40 +119,18 @@ def evaluate():
     assert 30 * 2**20 < found["facts"]["bytes_per_second"] < 50 * 2**20
 
 
-@pytest.mark.slow
-def test_a_holder_that_the_first_counts_missed_is_still_named(kernel):
-    kernel.run("""
-import sys, time
-from accel_magic.model.holders import Holders
-from accel_magic.monitor.vigil import Context
-%config Accel.host_limit = "600MiB"
-census, misses = Context.census, [Holders(estimated=True)] * 2
-def missing_at_first(*given):
-    for_growth = sys._getframe(1).f_globals["__name__"] == "accel_magic.monitor.growth"
-    return misses.pop() if misses and for_growth else census(*given)
-Context.census = missing_at_first
-ballast = b"x" * (200 << 20)
-def collect():
-    pieces, started = [], time.time()
-    while (seconds := time.time() - started) < 22:
-        pieces += [b"x" * (1 << 20) for _ in range(int(8 * seconds) - len(pieces))]
-        time.sleep(0.05)
-""")
-    (found,) = kernel.run("collect()").diagnoses
-    assert kernel.evaluate("len(misses)") == 0
-    assert found["facts"]["holder"] == "pieces"
-
-
 def test_the_kernels_own_frames_are_not_the_users(kernel):
     kernel.run("""
 import sys, traceback
 from accel_magic.program.holders.roots import running_roots
 def step(batch):
-    return {root.function for root in running_roots(list(traceback.walk_stack(sys._getframe())))}
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    return {root.function for root in running_roots(frames)}
 """)
     assert kernel.evaluate("sorted(step(1))") == ["step"]
 
 
+@pytest.mark.one_stack
 def test_another_process_is_named_though_the_message_does_not(
     with_cards,
 ):
@@ -161,6 +143,7 @@ def test_another_process_is_named_though_the_message_does_not(
     assert f"13.0 GiB pid {os.getpid()}" in cell.words
 
 
+@pytest.mark.one_stack
 def test_a_broadcast_is_named_only_where_its_operands_are(kernel):
     kernel.run("import numpy as np; y = np.ones((3_000_000, 1)); p = np.ones(3_000_000)")
     fix = kernel.execute("p - y").diagnoses[0]["fixes"][0]

@@ -22,6 +22,7 @@ def test_peak_and_kept(kernel):
 
 
 @pytest.mark.heavy
+@pytest.mark.one_stack
 def test_a_short_spike_under_the_gil_and_below_an_earlier_peak_is_always_caught(kernel):
     kernel.run("import ctypes; hold_gil = ctypes.PyDLL(None).usleep; len(b'x' * (900 << 20))")
     resting = kernel.devices()["host"]["kernel_bytes"]
@@ -31,6 +32,7 @@ def test_a_short_spike_under_the_gil_and_below_an_earlier_peak_is_always_caught(
     assert kernel.measure("pass")["host"]["peak_bytes"] - resting == about(0)
 
 
+@pytest.mark.one_stack
 def test_the_users_own_peak_counter_is_left_alone(kernel):
     kernel.run("import resource; len(b'x' * (300 << 20))")
     kernel.run("pass")
@@ -46,6 +48,7 @@ def test_a_subprocess_counts_and_the_watcher_does_not(kernel):
     assert host["delta_bytes"] == about(0)
 
 
+@pytest.mark.one_stack
 def test_forked_workers_do_not_multiply_shared_memory(kernel):
     kernel.run("import multiprocessing, time; shared = b'x' * (500 << 20)")
     resting = kernel.devices()["host"]["kernel_bytes"]
@@ -60,6 +63,7 @@ for worker in workers: worker.join()
     assert kernel.measure(code)["host"]["peak_bytes"] - resting == about(230, within=60)
 
 
+@pytest.mark.one_stack
 def test_what_a_fork_allocates_at_once_is_its_own(kernel):
     kernel.run("""
 import multiprocessing, time
@@ -73,6 +77,7 @@ def work(_):
         assert kernel.measure(code)["host"]["peak_bytes"] - resting == about(620, within=60)
 
 
+@pytest.mark.one_stack
 def test_what_a_child_allocated_between_cells_is_not_the_next_cells(kernel, tmp_path):
     script = "import time; time.sleep(0.3); b = b'x' * (300 << 20); open('done', 'w'); input()"
     kernel.run(f"""
@@ -83,6 +88,7 @@ child = subprocess.Popen([sys.executable, '-c', {script!r}], stdin=subprocess.PI
     assert kernel.measure("time.sleep(0.05)")["host"]["delta_bytes"] == about(0)
 
 
+@pytest.mark.one_stack
 def test_cpu_use_is_judged_only_for_long_cells(kernel):
     cores = kernel.devices()["host"]["cores"]
     kernel.run("import time")
@@ -133,6 +139,7 @@ def test_the_table_shows_the_last_cells_or_all(kernel):
     assert "cell_0 " in kernel.run("%accel history --all").text
 
 
+@pytest.mark.one_stack
 def test_exports(kernel, tmp_path):
     source = '-1, "naïve, <b>"\n# second line'
     kernel.run(source)
@@ -147,6 +154,7 @@ def test_exports(kernel, tmp_path):
     assert row["host_utilization_pct"] == ""
 
 
+@pytest.mark.one_stack
 def test_an_export_loses_no_file(kernel, tmp_path):
     (tmp_path / "train.csv").write_text("precious")
     assert "--force" in kernel.execute("%accel history --export train.csv").stderr

@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.support.cards import HANG, MIB
 from tests.support.kernel import gone, wait_until
 
@@ -38,9 +40,14 @@ def test_loading_imports_only_what_it_needs_and_adds_no_name(start_kernel):
     modules, names = "list(__import__('sys').modules)", "[n for n in globals() if n[0] != '_']"
     before = kernel.evaluate(modules), kernel.evaluate(names)
     kernel.run("%load_ext accel_magic")
-    kernel.run("1")
+    kernel.run("print('Epoch 1/3: loss 0.25, accuracy 0.91')")
     added = set(kernel.evaluate(modules)) - set(before[0])
-    assert not added & {"jinja2", "ipywidgets", "pynvml", "numpy", "accel_magic.diagnose"}
+    assert not added & {"jinja2", "ipywidgets", "pynvml", "numpy", "accel_magic.diagnose.engine"}
+    # A name that we bring in could be that of a file of the user's.
+    brought = {name.partition(".")[0].lstrip("_") for name in added}
+    brought -= {name.partition(".")[0].lstrip("_") for name in before[0]}
+    builtin = {"gc", "resource", "termios"}
+    assert brought <= {"accel_magic", "ctypes", "difflib", "faulthandler", "mmap"} | builtin
     assert kernel.evaluate(names) == before[1]
 
 
@@ -54,10 +61,10 @@ def test_loading_again_and_unloading_leave_nothing_behind(start_kernel):
     for code in ["%load_ext accel_magic", again, "%accel on", *["%reload_ext accel_magic"] * 8]:
         kernel.run(code)
         assert kernel.evaluate(FOOTPRINT) == loaded != bare
-        assert len(kernel.process.children()) == 1
+        assert (len(kernel.watchers()), kernel.process.children()) == (1, [])
     kernel.run("%unload_ext accel_magic")
     assert kernel.evaluate(FOOTPRINT) == bare
-    assert kernel.process.children() == []
+    assert kernel.watchers() == []
     assert kernel.process.num_fds() <= descriptors + 2  # IPython's history database
 
 
@@ -74,6 +81,7 @@ def test_off_stops_everything_and_keeps_the_history(kernel):
     assert sources[-3:] == ["before = 1", "%accel on", "after = 1"]
 
 
+@pytest.mark.one_stack
 def test_a_killed_watcher_is_replaced(kernel):
     kernel.run("%config Accel.host_limit = '1GiB'")
     (watcher,) = kernel.watchers()
@@ -84,6 +92,7 @@ def test_a_killed_watcher_is_replaced(kernel):
     assert len(kernel.watchers()) == 1
 
 
+@pytest.mark.one_stack
 def test_a_stopped_watcher_holds_up_no_cell(kernel):
     (watcher,) = kernel.watchers()
     watcher.suspend()
@@ -94,6 +103,7 @@ def test_a_stopped_watcher_holds_up_no_cell(kernel):
         watcher.resume()
 
 
+@pytest.mark.one_stack
 def test_a_watcher_that_cannot_start_is_reported_once(start_kernel):
     kernel = start_kernel()
     kernel.run("import sys; sys.executable = '/no/such/python'")
@@ -104,7 +114,7 @@ def test_a_watcher_that_cannot_start_is_reported_once(start_kernel):
 
 
 def test_a_fault_in_a_part_is_reported_once_and_spares_the_cell(kernel):
-    kernel.run("import accel_magic.render.footer as f; f.footer_view = lambda record: 1 / 0")
+    kernel.run("import accel_magic.shell.footers as f; f.footer_view = lambda record: 1 / 0")
     first = kernel.execute("%config Accel.footer = 'always'")
     assert first.ok
     assert first.stderr.count("\n") == 1
@@ -122,6 +132,7 @@ def test_an_interrupt_reaches_the_cell_and_not_the_watcher(kernel):
     assert kernel.watchers() == [watcher]
 
 
+@pytest.mark.one_stack
 def test_the_watcher_ends_with_its_kernel_though_a_fork_holds_the_pipe(kernel):
     kernel.run("import os, time\nif (pid := os.fork()) == 0:\n    time.sleep(60); os._exit(0)")
     fork = kernel.evaluate("pid")

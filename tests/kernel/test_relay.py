@@ -1,8 +1,12 @@
 import pytest
 
-from tests.support.kernel import wait_until
+from tests.support.kernel import gone, wait_until
+
+captured = pytest.mark.parametrize("stack", ["newest"])
+uncaptured = pytest.mark.parametrize("stack", [pytest.param("colab", marks=pytest.mark.slow)])
 
 
+@captured
 def test_order_invalid_bytes_forks_and_a_dead_watcher(kernel):
     (watcher,) = kernel.watchers()
     cell = kernel.run(f"""
@@ -37,3 +41,26 @@ def test_a_hundred_megabytes_arrive_in_order_and_the_box_stays_small(start_kerne
     numbers = [int(line[:9]) for line in log.text().splitlines() if len(line) == 9999]
     assert numbers == list(range(10**4))
     assert sum(path.stat().st_size for path in (tmp_path / "state").glob("*/*")) < 5 * 10**6
+
+
+@uncaptured
+def test_a_large_write_under_the_gil_returns_also_once_the_relay_is_killed(start_kernel, log):
+    kernel = start_kernel(log).load()
+    kernel.run("import ctypes; ctypes.PyDLL(None).write(2, b'#' * 2**21, 2**21)")
+    wait_until(lambda: log.text().count("#") == 2**21)
+    (relay,) = kernel.relays()
+    relay.kill()
+    wait_until(lambda: gone(relay))
+    kernel.run("import os; os.write(2, b'#' * 2**21)")
+    wait_until(lambda: log.text().count("#") == 2**22)
+
+
+@uncaptured
+def test_a_detached_job_outlives_the_kernel(start_kernel, log, tmp_path):
+    kernel = start_kernel(log).load()
+    job = "until [ -e go ]; do sleep 0.05; done; echo still here >&2"
+    kernel.run(f"import subprocess; subprocess.Popen({job!r}, shell=True, start_new_session=True)")
+    (relay,) = kernel.relays()
+    kernel.die("import os; os.kill(os.getpid(), 9)")
+    (tmp_path / "go").touch()
+    wait_until(lambda: "still here" in log.text() and "process-died" in log.text() and gone(relay))

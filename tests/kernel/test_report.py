@@ -8,6 +8,8 @@ from tests.support.cards import GIB
 from tests.support.markup import Markup
 from tests.support.messages import modern
 
+pytestmark = pytest.mark.one_stack
+
 HOSTILE = "``` <script>f()</script> | [a](b) <img src=x onerror=f()>"
 
 

@@ -79,6 +79,7 @@ params = {"w": [jnp.ones((1024, 1024)), jnp.ones((1024, 512))]}
 
 
 @pytest.mark.heavy
+@pytest.mark.one_stack
 def test_none_of_the_users_code_runs(kernel):
     kernel.run("""
 import numpy as np, pandas as pd, torch
@@ -126,6 +127,7 @@ for arm in arms: arm()
 
 
 @pytest.mark.heavy
+@pytest.mark.one_stack
 def test_ten_million_objects_are_estimated(kernel):
     kernel.run("""
 import numpy as np

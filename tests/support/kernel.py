@@ -122,6 +122,13 @@ class Cell:
         return [text for text in texts if re.match(r"[\d.]+ (ms|s|min).* \| RAM peak", text)]
 
 
+def outcome(cell):
+    """All that the user's code gave."""
+    results = [result["data"] for result in cell.of_type("execute_result")]
+    stderr = re.sub(r"(?s)\S*/popen_fork.py.*?os.fork\(\)\n", "", cell.stderr)  # has a PID
+    return cell.reply["status"], cell.reply.get("ename"), cell.stdout, stderr, results
+
+
 class Kernel:
     def __init__(self, folder, env, python=sys.executable, log=None, *, as_shipped=False):
         """Unless `as_shipped`, it starts sooner, and cannot lose a TCP port to another test."""

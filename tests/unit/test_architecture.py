@@ -54,6 +54,8 @@ IMPORTED_ON_USE = {
     "accel_magic.monitor.post_mortem",
     "accel_magic.render.html",  # jinja2
     "accel_magic.shell.live",  # ipywidgets
+    "accel_magic.devices.host",  # these two bring psutil
+    "psutil",
     "accel_magic.blackbox.archive",
     "accel_magic.devices.nvidia",
     "google.protobuf",

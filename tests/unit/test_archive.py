@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from accel_magic.blackbox import archive
+from accel_magic.blackbox import archive, layout
 from accel_magic.diagnose.death import explain_death
 from accel_magic.model.death import Death
 from accel_magic.render.death import death_view
@@ -65,11 +65,11 @@ def test_pruning_goes_by_age_and_count_and_spares_other_files(tmp_path):
 
     add(99, 15 * 24 * 3600)
     archive.prune(str(tmp_path))
-    assert archive.folders() == []
+    assert layout.folders(str(tmp_path)) == []
     for number in range(25):
         add(number, 100 + number)
     archive.prune(str(tmp_path))
-    assert [int(folder.name[-8:]) for folder in archive.folders()] == list(range(20))
+    assert [int(folder.name[-8:]) for folder in layout.folders(str(tmp_path))] == list(range(20))
     assert (tmp_path / "thesis").exists()
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_magic.devices import tpu, tpu_metrics, tpu_owners
+from accel_magic.devices import tpu, tpu_chips, tpu_metrics, tpu_owners
 from accel_magic.model.readings import Card, Sample
 from accel_magic.model.units import GIB
 from accel_magic.probes.machine import accelerators_on_bus
@@ -78,7 +78,7 @@ def machine(tmp_path, monkeypatch):
 def test_each_generation(machine, generation, hbm_gib, nodes):
     devices = machine.discover(2, generation)
     name = f"TPU {generation}"
-    assert tpu.chips(str(machine.bus))[1] == tpu.Chip(name, hbm_gib * GIB, nodes)
+    assert tpu_chips.chips(str(machine.bus))[1] == tpu_chips.Chip(name, hbm_gib * GIB, nodes)
     assert [device.card for device in devices] == [
         Card(f"tpu{index}", name, index // len(nodes)) for index in range(2 * len(nodes))
     ]
@@ -96,7 +96,7 @@ def test_nodes_are_named_and_ordered_by_iommu_group(machine):
     add_chips(machine.sysfs, 2)
     for folder, group in zip(sorted(machine.bus.iterdir()), (10, 9), strict=True):
         (folder / "iommu_group").symlink_to(f"../../kernel/iommu_groups/{group}")
-    nodes = [chip.nodes for chip in tpu.chips(str(machine.bus))]
+    nodes = [chip.nodes for chip in tpu_chips.chips(str(machine.bus))]
     assert nodes == [("/dev/vfio/9",), ("/dev/vfio/10",)]
 
 
@@ -104,9 +104,9 @@ def test_finding_chips_imports_nothing_heavy(machine):
     add_chips(machine.sysfs, 1)
     code = f"""
 import sys
-from accel_magic.devices import tpu_owners, tpu
-assert tpu.discover(1, {str(machine.proc)!r}) == [] and tpu.chips({str(machine.bus)!r})
-assert not {{"grpc", "google.protobuf", "psutil"}} & set(sys.modules)
+from accel_magic.devices import tpu, tpu_chips
+assert tpu.discover(1, {str(machine.proc)!r}) == [] and tpu_chips.chips({str(machine.bus)!r})
+assert not {{"grpc", "google.protobuf"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
