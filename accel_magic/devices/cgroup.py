@@ -11,11 +11,17 @@ from accel_magic.devices.procfs import field, read_integer, read_text
 class _MemoryFiles(NamedTuple):
     limit: str
     usage: str
-    reclaimable: str
+    reclaimable: tuple[str, ...]  # lines of memory.stat
 
 
-_V1 = _MemoryFiles("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file ")
-_V2 = _MemoryFiles("memory.max", "memory.current", "inactive_file ")
+# A file that is read twice is "active", and still dropped before anything is killed. The totals
+# `file` and `total_cache` would not do: they include shared memory, which cannot be dropped.
+_V1 = _MemoryFiles(
+    "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file ", "total_active_file ")
+)
+_V2 = _MemoryFiles(
+    "memory.max", "memory.current", ("inactive_file ", "active_file ", "slab_reclaimable ")
+)
 
 
 class MemoryLimit(NamedTuple):
@@ -28,8 +34,8 @@ class MemoryLimit(NamedTuple):
         usage = read_integer(f"{self.folder}/{self.files.usage}")
         if usage is None:
             return None
-        cache = field(read_text(f"{self.folder}/memory.stat"), self.files.reclaimable)
-        return max(0, usage - (cache or 0))
+        stat = read_text(f"{self.folder}/memory.stat")
+        return max(0, usage - sum(field(stat, name) or 0 for name in self.files.reclaimable))
 
 
 class Cgroup:

@@ -31,7 +31,7 @@ def test_v2_takes_the_tightest_ancestor_and_its_own_working_set(tmp_path):
     files = {
         "job/memory.max": GIB,
         "job/memory.current": 900 * MIB,
-        "job/memory.stat": f"active_file 5\ninactive_file {300 * MIB}",
+        "job/memory.stat": f"anon 5\ninactive_file {300 * MIB}",
         "job/step/memory.max": "max",
         "job/step/memory.current": MIB,
     }
@@ -47,6 +47,49 @@ def test_v1_on_a_hybrid_host_with_a_limit_above_what_it_can_see(tmp_path):
     }
     cgroup = group(tmp_path, "4:memory:/docker/not-mounted-here\n0::/", files)
     assert limit_of(cgroup) == ("cgroup", GIB, 400 * MIB)
+
+
+def stat(**mebibytes):
+    return "\n".join(f"{name} {size * MIB}" for name, size in mebibytes.items())
+
+
+def test_v2_counts_shared_memory_but_no_file_cache_or_reclaimable_slab(tmp_path):
+    sizes = stat(
+        anon=100,
+        file=850,
+        shmem=50,
+        inactive_file=200,
+        active_file=600,
+        slab_reclaimable=40,
+        slab_unreclaimable=10,
+        slab=50,
+    )
+    files = {"memory.max": GIB, "memory.current": 1000 * MIB, "memory.stat": sizes}
+    assert limit_of(group(tmp_path, "0::/", files)) == ("cgroup", GIB, 160 * MIB)
+
+
+def test_v1_counts_shared_memory_but_no_file_cache_of_any_descendant(tmp_path):
+    sizes = stat(
+        inactive_file=1,
+        active_file=2,
+        total_cache=850,
+        total_rss=150,
+        total_shmem=50,
+        total_inactive_file=200,
+        total_active_file=600,
+    )
+    files = {
+        "memory/memory.limit_in_bytes": GIB,
+        "memory/memory.usage_in_bytes": 1000 * MIB,
+        "memory/memory.stat": sizes,
+    }
+    assert limit_of(group(tmp_path, "4:memory:/", files)) == ("cgroup", GIB, 200 * MIB)
+
+
+def test_cache_that_grew_between_the_two_reads_leaves_no_negative_usage(tmp_path):
+    sizes = stat(inactive_file=60, active_file=60)
+    files = {"memory.max": GIB, "memory.current": 100 * MIB, "memory.stat": sizes}
+    assert limit_of(group(tmp_path, "0::/", files)) == ("cgroup", GIB, 0)
 
 
 @pytest.mark.parametrize(
