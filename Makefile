@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Hundreds of kernels start, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test quick lint bench docs screenshots
+.PHONY: demo setup test test-guest quick lint bench docs screenshots
 
 demo: .venv/demo-ready
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/tour.ipynb
@@ -12,6 +12,9 @@ setup: .venv/dev-ready .venv/colab-pins/ready
 
 test: setup
 	$(BIN)/pytest -n 3 --dist worksteal
+
+test-guest: .venv/dev-ready
+	$(BIN)/python -m scripts.guest
 
 quick: .venv/dev-ready
 	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
