@@ -49,7 +49,10 @@ def explain(error_or_text: BaseException | str) -> list[Diagnosis]:
 
 
 def load_ipython_extension(shell: object) -> None:
-    from accel_magic.shell import extension
+    from accel_magic.gc_pause import no_collections
+
+    with no_collections():  # one over the kernel's whole heap would double the time to load
+        from accel_magic.shell import extension
 
     extension.load(shell)
 

@@ -13,13 +13,8 @@ from collections.abc import Sequence
 from typing import IO
 
 _PID_BYTES = 10
-# The helper goes on once the PID is out, so that nothing which it writes can come first.
-_FORK = """\
-import os
-wait, release = os.pipe()
-if pid := os.fork(): os.write(1, b"%10d" % pid); os._exit(0)
-os.close(release); os.read(wait, 1); os.close(wait)
-"""
+# A background job gets /dev/null for its stdin, so that passes by way of a spare descriptor.
+_SHELL = '{{ "$@" <&{spare} {spare}<&- & }} {spare}<&0; printf %10d $!'
 _SPAWN = """\
 import os, subprocess, sys
 helper = subprocess.Popen(sys.argv[1:], stdin=0, stdout=1, stderr=2, creationflags=0x08000000)
@@ -32,14 +27,22 @@ _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 def start_detached(
     module: str, argument: str, *, stdin: int, stderr: int, inherited: Sequence[int] = ()
 ) -> tuple[int, IO[bytes]]:
-    """Runs `module.main(argument)`. Gives the PID and its stdout, which ends when it does."""
+    """Runs `module.main(argument)`. Gives the PID and its stdout, which ends when it does.
+
+    The helper must write nothing there until it has read something, since its PID comes first.
+    """
     libraries = [path for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
     libraries.sort(key=lambda path: "-packages" not in path)  # before the user's own folders
     # -I -S keeps it small, and keeps a user's random.py from shadowing the standard library.
-    python, run = [sys.executable, "-I", "-S", "-c"], _RUN.format(module)
-    start = [*python, _SPAWN, *python, run] if sys.platform == "win32" else [*python, _FORK + run]
+    python = [sys.executable, "-I", "-S", "-c"]
+    if sys.platform == "win32":
+        start = [*python, _SPAWN]
+    else:
+        os.stat(sys.executable)  # the shell would report a missing one too late
+        spare = min(set(range(3, 10)) - set(inherited))
+        start = ["/bin/sh", "-c", _SHELL.format(spare=spare), "sh"]
     launcher = subprocess.Popen(
-        [*start, argument, _PACKAGE_PARENT, *libraries],
+        [*start, *python, _RUN.format(module), argument, _PACKAGE_PARENT, *libraries],
         bufsize=0,
         stdin=stdin,
         stdout=subprocess.PIPE,
@@ -56,5 +59,5 @@ def start_detached(
         status = launcher.wait()
     if not pid.strip().isdigit():
         launcher.stdout.close()
-        raise ChildProcessError(f"{sys.executable} ended with status {status}")
+        raise ChildProcessError(f"{start[0]} ended with status {status}")
     return int(pid), launcher.stdout

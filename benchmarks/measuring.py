@@ -31,11 +31,11 @@ def _cpu_clock(process):
 
 
 def cpu_seconds(kernel):
-    return sum(map(_cpu_clock, [kernel.process, *kernel.watchers()]))
+    return sum(map(_cpu_clock, [kernel.process, *kernel.watchers(), *kernel.relays()]))
 
 
 def memory_mib(kernel, kind):
-    processes = [kernel.process, *kernel.watchers()]
+    processes = [kernel.process, *kernel.watchers(), *kernel.relays()]
     return sum(getattr(process.memory_full_info(), kind) for process in processes) / MIB
 
 

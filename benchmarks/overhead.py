@@ -9,7 +9,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.measuring import cell_ms, core_percent, kernel_in, memory_mib
+from benchmarks.measuring import cell_ms, core_percent, kernel_in, memory_mib, seconds
 from tests.support.cards import GIB, Cards, build_library
 from tests.support.kernel import ROOT, environment
 
@@ -20,12 +20,25 @@ get_ipython().run_line_magic("load_ext", "accel_magic")
 load_ms = 1000 * (time.perf_counter() - started)
 """
 LARGE_HEAP = "import torch; heap = [[n] for n in range(3_000_000)]"
+PRINT = "print('Epoch 1/3: loss 0.2513, accuracy 0.9104, (60000, 28, 28) on cuda:0')"
 EVERYDAY_USE = [
     "%accel status",
     "import time; print(time.sleep(1), 'slept')",
     "bytearray(2**60)",
     "%accel history",
 ]
+
+
+def first_print_ms(folder, env, kernels=7):
+    """The first cell that prints, bare and loaded, each in a kernel that has printed nothing."""
+    times = [[], []]
+    for _ in range(kernels):
+        for start, own in zip(("pass", "%load_ext accel_magic"), times, strict=True):
+            with kernel_in(folder, env) as kernel:
+                kernel.run(start)
+                kernel.run("import time; time.sleep(0.5)")  # for the watcher to have started
+                own.append(1000 * seconds(lambda kernel=kernel: kernel.run(PRINT)))
+    return [statistics.median(own) for own in times]
 
 
 def load_ms(folder, env, loads=7):
@@ -48,9 +61,10 @@ def report(name, unit, figures, budget):
     )
 
 
-def measure(title, folder, env, seconds, busy_budget):
+def measure(title, folder, env, length_s, busy_budget):
     print(f"\n{title:<32}{'bare':>8}{'loaded':>8}{'added':>8}{'ratio':>12}  budget")
     report("load", "ms", (0, load_ms(folder, env)), 70)
+    report("first cell that prints", "ms", first_print_ms(folder, env), 15)
     with kernel_in(folder, env) as bare, kernel_in(folder, env) as loaded:
         kernels = [bare, loaded.load()]
         for kernel in kernels:
@@ -59,17 +73,21 @@ def measure(title, folder, env, seconds, busy_budget):
         for kind in ("rss", "pss"):
             figures = [memory_mib(kernel, kind) for kernel in kernels]
             report(f"memory with watcher, {kind.upper()}", "MiB", figures, 30)
-        report("empty cell", "ms", cell_ms(kernels), 1.5)
-        report("CPU, idle", "%", core_percent(kernels, seconds), 0.2)
-        report("CPU, during a cell", "%", core_percent(kernels, seconds, in_cell=True), busy_budget)
+        report("empty cell", "ms", cell_ms(kernels), 1)
+        report("CPU, idle", "%", core_percent(kernels, length_s), 0.2)
+        report(
+            "CPU, during a cell", "%", core_percent(kernels, length_s, in_cell=True), busy_budget
+        )
         loaded.run("%accel watch")
-        report("CPU, cell with live view", "%", core_percent(kernels, 3 * seconds, in_cell=True), 5)
-        report("CPU, idle with live view", "%", core_percent(kernels, seconds), 5)
+        report(
+            "CPU, cell with live view", "%", core_percent(kernels, 3 * length_s, in_cell=True), 5
+        )
+        report("CPU, idle with live view", "%", core_percent(kernels, length_s), 5)
         loaded.run("%accel off")
         loaded.run("%accel on")
         for kernel in kernels:
             kernel.run(LARGE_HEAP)
-        report("empty cell, torch, large heap", "ms", cell_ms(kernels), 1.5)
+        report("empty cell, torch, large heap", "ms", cell_ms(kernels), 1)
 
 
 def main():

@@ -135,9 +135,6 @@ def latencies(folder, sets=7):
     row("Load, ms", medians(loads), "{:.0f}")
     for state, figures in added_by_state.items():
         row(state, medians(figures))
-        shares = [100 * ours / min(peers) for _, ours, *peers in figures]
-        by_set = " ".join(f"{share:.0f}" for share in sorted(shares))
-        row("Ours, % of the best peer's, by set", ["", by_set, "", "", ""], "{}")
 
 
 def costs(folder):

@@ -6,6 +6,7 @@ import bisect
 import itertools
 
 from accel_magic.diagnose import signs
+from accel_magic.diagnose.text import squeeze
 
 _LARGE = 2**17
 _STEP = 2**10  # how exactly a place is known
@@ -38,11 +39,6 @@ def around_anchors(text: str, anchors: set[str]) -> tuple[str, set[str]]:
             stretches.append([max(0, start - _BEFORE), start + _AFTER])
     excerpts = (text[_line_start(text, start) : _line_start(text, end)] for start, end in stretches)
     return "".join(excerpts), {anchor for anchor, found in places.items() if found}
-
-
-def squeeze(text: str) -> bytes:
-    """Without white space, so that a wrapped line hides no anchor."""
-    return text.encode(errors="replace").translate(None, b" \t\n\v\f")
 
 
 def _blocks(data: bytes) -> memoryview:

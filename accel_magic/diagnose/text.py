@@ -32,8 +32,7 @@ _COMMON_WRAPS = {60, 64, 70, 72, 76, 78, 79, 80, 100, 120, 132}
 def readings(text: str, known_words: Container[str]) -> list[str]:
     """A log does not say whether a terminal cut its lines mid-word, so it may be read in several
     ways. The likeliest comes first."""
-    raw = _without_controls(text)
-    plain = _PREFIXES.sub("\n", raw)
+    raw, plain = cleaned(text)
     found = [plain]
     if len(text) < _LARGE or any(hint in plain for hint in _HINTS):
         # Prefixes may have been added after the wrapping, or before it.
@@ -43,6 +42,17 @@ def readings(text: str, known_words: Container[str]) -> list[str]:
                 joined = joined if source is plain else _PREFIXES.sub("\n", joined)
                 found.insert(0 if surely_wrapped and source is plain else len(found), joined)
     return found
+
+
+def cleaned(text: str) -> tuple[str, str]:
+    """Without a terminal's control codes, and then without its lines' prefixes too."""
+    raw = _without_controls(text)
+    return raw, _PREFIXES.sub("\n", raw)
+
+
+def squeeze(text: str) -> bytes:
+    """Without white space, so that a wrapped line hides no anchor."""
+    return text.encode(errors="replace").translate(None, b" \t\n\v\f")
 
 
 def _without_controls(text: str) -> str:

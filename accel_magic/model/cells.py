@@ -1,7 +1,5 @@
 """What one cell did to each device."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -100,7 +98,7 @@ class CellRecord(NamedTuple):
     seconds: float
     devices: dict[str, Usage]
     failed: bool = False
-    diagnoses: tuple[Diagnosis, ...] = ()
+    diagnoses: "tuple[Diagnosis, ...]" = ()
     notes: tuple[str, ...] = ()
     split: Split | None = None
 

@@ -1,7 +1,5 @@
 """A kernel that is near its end, or past it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

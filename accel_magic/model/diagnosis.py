@@ -1,9 +1,8 @@
 """What the rules are given, and what they give back."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from accel_magic.model.holders import Growth, Holders
 from accel_magic.model.readings import DeviceStatus
@@ -11,15 +10,14 @@ from accel_magic.model.setup import Setup
 from accel_magic.model.units import format_bytes
 
 
-@dataclass(frozen=True)
-class Location:
+class Location(NamedTuple):
     """The user's own line nearest to an error."""
 
     place: str  # "In [7]", or a file's path
     line_number: int
     source: str
     function: str | None = None
-    integers: dict[str, int | tuple[int, ...]] = field(default_factory=dict)  # names on the line
+    integers: Mapping[str, int | tuple[int, ...]] = {}  # names on the line
 
     def __str__(self) -> str:
         inside = f", in {self.function}()" if self.function else ""
@@ -27,8 +25,7 @@ class Location:
         return f"{self.place}, {where}"
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """Where one of the user's variables lives."""
 
     name: str
@@ -52,8 +49,7 @@ class Failure:
     framework: str | None = None  # the package that raised it
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(NamedTuple):
     """One row of a table of who holds memory. `source` is user text, shown as it is."""
 
     bytes: int

@@ -1,7 +1,5 @@
 """What holds memory inside the kernel. Names and figures only: no record keeps an object alive."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 

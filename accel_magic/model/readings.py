@@ -1,7 +1,5 @@
 """What is read from a device or a framework at one moment."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """The software and hardware that a kernel runs on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 

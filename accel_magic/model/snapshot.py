@@ -1,7 +1,5 @@
 """A running cell at one moment. It holds numbers and strings, so any thread may read it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

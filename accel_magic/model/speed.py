@@ -1,7 +1,5 @@
 """Where a running cell's time goes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple

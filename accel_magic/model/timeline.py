@@ -1,7 +1,5 @@
 """Devices over time. Times are `time.monotonic()`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Sizes, durations and long lines, to and from text."""
 
-from __future__ import annotations
-
 import re
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30

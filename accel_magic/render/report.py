@@ -102,8 +102,8 @@ def _anonymous(diagnosis: Diagnosis) -> Diagnosis:
         fixes=tuple(map(_without_folders, diagnosis.fixes)),
         # A Windows path splits at either kind of slash.
         location=line and Location(PureWindowsPath(line.place).name, line.line_number, ""),
-        kept=tuple(replace(share, source=None) for share in diagnosis.kept),
-        processes=tuple(replace(share, source=None) for share in diagnosis.processes),
+        kept=tuple(share._replace(source=None) for share in diagnosis.kept),
+        processes=tuple(share._replace(source=None) for share in diagnosis.processes),
     )
 
 

@@ -15,7 +15,6 @@ from accel_magic.blackbox.notebook import Notebook, state_folder
 from accel_magic.frameworks.kinds import stored
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.monitor.monitor import Monitor
-from accel_magic.render.death import death_view
 from accel_magic.shell.output import Output
 from accel_magic.watcher.protocol import WatcherConfig
 
@@ -79,6 +78,7 @@ class BlackBox:
         if not unshown:
             return None
         from accel_magic.monitor.post_mortem import unshown_death  # the rules
+        from accel_magic.render.death import death_view  # the charts
 
         found = unshown_death(self._notebook, unshown, self._monitor, self._output.say)
         if found:

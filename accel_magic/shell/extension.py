@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from accel_magic.model.timeline import Timeline
 from accel_magic.monitor.monitor import Monitor
-from accel_magic.shell import cell_magic, commands, completion
+from accel_magic.shell import cell_magic, completion
 from accel_magic.shell.config import Accel, strict_config_magic
 from accel_magic.shell.errors import Errors
 from accel_magic.shell.hooks import GREETING, Hooks, inside_cell
@@ -87,6 +87,8 @@ class Extension:
     def _attach_magics(self) -> None:
         def accel(line: str) -> None:
             """Device memory and utilization by cell. `%accel help` lists the commands."""
+            from accel_magic.shell import commands  # every view
+
             commands.run(self, line)
 
         def accel_cell(line: str, cell: str) -> Any:

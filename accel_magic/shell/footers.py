@@ -12,7 +12,6 @@ from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.widths import Widths
 from accel_magic.render.footer import footer_view
-from accel_magic.render.timeline import cell_chart_view
 from accel_magic.shell.config import Accel
 from accel_magic.shell.namespace import variables
 from accel_magic.shell.output import Output
@@ -31,6 +30,8 @@ class Footers:
         self._widths = Widths()
 
     def show_chart(self, entry: Entry) -> None:
+        from accel_magic.render.timeline import cell_chart_view  # the charts
+
         record = self._with_notes(entry, self._monitor.settled(entry))
         if self._output.make_room():
             self._output.show(cell_chart_view(self._monitor.last_cell_timeline(entry), record))

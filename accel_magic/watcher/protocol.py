@@ -3,8 +3,6 @@
 Times are `time.monotonic()`, which both processes share.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from accel_magic.model.cells import Span

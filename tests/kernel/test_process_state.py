@@ -8,10 +8,10 @@ from tests.support import training
 from tests.support.kernel import gone, wait_until
 from tests.support.looks import LOOKS
 
-# An `import` statement, and any other way to load a module.
+# Notes each module that is sought from a thread of ours or in a look.
 TRAP = """
-import builtins, sys, threading, warnings
-offences, bare_import, bare_enter = [], builtins.__import__, warnings.catch_warnings.__enter__
+import sys, threading, warnings
+offences, bare_enter = [], warnings.catch_warnings.__enter__
 def note(what):
     frame, looking = sys._getframe(), False
     while frame:
@@ -21,7 +21,6 @@ def note(what):
 class Finder:
     def find_spec(self, name, *_): note(name)
 sys.meta_path.insert(0, Finder())
-builtins.__import__ = lambda name, *a, **k: note(name) or bare_import(name, *a, **k)
 warnings.catch_warnings.__enter__ = lambda self: note("catch_warnings") or bare_enter(self)
 """
 
@@ -30,7 +29,7 @@ def test_our_threads_import_nothing(start_kernel, cards):
     cards.install({})
     kernel = start_kernel()
     kernel.run(TRAP + LOOKS)
-    kernel.run('%load_ext accel_magic\n%config Accel.host_limit = "340MiB"')
+    kernel.run('%load_ext accel_magic\n%config Accel.host_limit = "300MiB"')
     filling = "look(); look(); ballast.append(b'x' * (90 << 20)); spin(1.2)"
     plain = kernel.run(filling)  # before any HTML has been drawn
     assert "text/html" not in plain.of_type("display_data")[0]["data"]

@@ -11,7 +11,7 @@ LAYERS = [
     {"program"},
     {"diagnose", "render", "watcher", "frameworks", "probes"},
     {"blackbox", "devices"},
-    {"model", "detached", "log", "spelling", "ticker"},
+    {"model", "detached", "gc_pause", "log", "spelling", "ticker"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ONLY_IN = {
@@ -52,6 +52,9 @@ IMPORTED_ON_USE = {
     "accel_magic.monitor.doctor",
     "accel_magic.monitor.explainer",
     "accel_magic.monitor.post_mortem",
+    "accel_magic.shell.commands",  # these three bring the views that are drawn on request
+    "accel_magic.render.death",
+    "accel_magic.render.timeline",
     "accel_magic.render.html",  # jinja2
     "accel_magic.shell.live",  # ipywidgets
     "accel_magic.devices.host",  # these two bring psutil

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import gc
 import math
 import re
 import time
@@ -13,6 +12,7 @@ from dataclasses import dataclass, field
 
 from accel_magic.frameworks.kinds import GRAPHS, Kind, name_of, stored
 from accel_magic.frameworks.torch_objects import LOADER
+from accel_magic.gc_pause import no_collections
 from accel_magic.model.holders import TRACEBACK, Holder, Holders
 from accel_magic.model.units import KIB
 from accel_magic.program.holders.describe import describe, layout_of
@@ -46,7 +46,7 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
     """What the roots hold, as far as can be told in that time."""
     deadline = time.perf_counter() + seconds * _WALKING_SHARE
     readers = Readers(mid_cell=mid_cell)
-    with _no_collections():
+    with no_collections():
         claims, batch_sizes = _claims(roots, readers, deadline)
         complete = _walk(claims, readers, deadline)
         claims = [claim for claim in claims if claim.walk and claim.walk.found]
@@ -57,19 +57,6 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
     estimated = not complete or any(claim.walk and claim.walk.estimated for claim in claims)
     loaders = frozenset(r.name for c in claims if c.kind is LOADER for r in c.roots)
     return Holders(holders, estimated, batch_sizes, loaders)
-
-
-@contextlib.contextmanager
-def _no_collections() -> Iterator[None]:
-    """Our records could set off a full collection, which takes seconds on a large heap."""
-    pause = gc.isenabled()
-    if pause:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if pause:
-            gc.enable()
 
 
 def _claims(
