@@ -1,12 +1,14 @@
-"""Writes docs/errors.md and diagnose/catalogue.json from the rules: `make docs`."""
+"""Writes the files that are made from the rules: `make docs`."""
 
 import json
 from pathlib import Path
 
+from accel_magic import explain
 from accel_magic.diagnose.catalogue import FILE as ANCHORS
 from accel_magic.diagnose.engine import RULES
 
 PAGE = Path(__file__).parents[1] / "docs/errors.md"
+SNAPSHOT = Path(__file__).parents[1] / "tests/fixtures/explanations.txt"
 INTRODUCTION = """\
 # Error catalogue
 
@@ -43,6 +45,17 @@ def anchors():
     return json.dumps(by_code, indent=0) + "\n"
 
 
+def snapshot():
+    """What each sign's example is told, so that a change of wording shows in a diff."""
+    lines = []
+    for sign in (sign for rule in RULES.values() for sign in rule.signs):
+        found = explain(sign.example)[0]
+        lines += [f"{found.code} ({found.cause}) <- {sign.anchor!r}", f"  {found.title}"]
+        lines += [f"  {found.facts}"] * bool(found.facts) + [f"  - {fix}" for fix in found.fixes]
+    return "\n".join(lines) + "\n"
+
+
 if __name__ == "__main__":
+    SNAPSHOT.write_text(snapshot(), encoding="utf-8")
     ANCHORS.write_text(anchors(), encoding="utf-8")
     PAGE.write_text(catalogue(), encoding="utf-8")

@@ -39,6 +39,7 @@ class Kind(NamedTuple):
     layout: Callable[[Any], Layout] | None = None
     # In place of `contents`, while another thread may be changing the object without the GIL.
     safe_contents: Callable[[Any], Contents] | None = None
+    library: str | None = None  # its top-level package
 
 
 # Machinery whose references lead everywhere, and to none of the user's data.

@@ -9,7 +9,7 @@ from accel_magic.frameworks.kinds import Kind, lineage, name_of, namespace_of
 
 # By "<top-level package>.<class>": libraries move their classes between modules.
 _KINDS = {
-    name: kind
+    name: kind if kind is torch_objects.LOADER else kind._replace(library=name.partition(".")[0])
     for framework in (cupy, jax, numpy, pandas, tensorflow, torch_objects)
     for name, kind in framework.KINDS.items()
 }
@@ -23,7 +23,11 @@ def kind_of(kind: type) -> Kind | None:
     known = next((_KINDS[name] for name in ancestry(kind) if name in _KINDS), None)
     if "torch" not in sys.modules:
         return known
-    if known is torch_objects.TENSOR and torch_objects.wraps_other_tensors(kind):
+    if (
+        known
+        and known.contents is torch_objects.TENSOR.contents
+        and torch_objects.wraps_other_tensors(kind)
+    ):
         return None
     return known or torch_objects.graph_node(kind)
 

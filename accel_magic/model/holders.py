@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from accel_magic.model.units import format_bytes
 
 HolderKind = Literal["variable", "traceback", "output", "unaccounted"]
-Form = Literal["array", "table", "model", "optimizer", "container", "object"]
+Form = Literal["array", "table", "model", "optimizer", "container", "figures", "object"]
 TRACEBACK = "traceback"
 NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
 
@@ -46,6 +46,9 @@ class Holder(NamedTuple):
     cell: int | None = None
     estimated: bool = False
     parts: tuple[Any, ...] = ()  # a traceback's variables, each a Holder
+    library: str | None = None  # of the array, or of a container's arrays
+    item_layout: Layout | None = None  # of a container's first array, where they share a dtype
+    weights: bool = False  # most of it is models' weights and optimizers' state
 
     @property
     def label(self) -> str:

@@ -7,7 +7,7 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from accel_magic.frameworks import imported_names
@@ -24,7 +24,7 @@ from accel_magic.monitor.setup import gather
 from accel_magic.monitor.watches import Notice, Watch, growth, speed
 from accel_magic.monitor.watches.pressure import PressureWatch
 from accel_magic.program.activity import Question, sample_of
-from accel_magic.program.holders.roots import Root
+from accel_magic.program.holders.roots import Roots
 from accel_magic.program.source import FindCellLine, located, users_line
 from accel_magic.program.stacks import stack_of
 
@@ -39,7 +39,7 @@ _TIME_MAGIC = re.compile(r"^%%time\b.*\n", re.M)
 class ShellAccess(NamedTuple):
     """What the shell lends. Only `roots` touches the user's objects."""
 
-    roots: Callable[[], Iterable[Root]]
+    roots: Roots
     find_cell_line: FindCellLine
     options: Callable[[], speed.SpeedOptions]
     show: Callable[[str, Notice], None]  # in place of the last notice on that topic

@@ -12,7 +12,6 @@ import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
 
 from accel_magic.blackbox.record import holder_entry
 from accel_magic.frameworks import feeders, imported_names
@@ -25,7 +24,7 @@ from accel_magic.program import pauses
 from accel_magic.program.activity import Answer, Question
 from accel_magic.program.answers import answer
 from accel_magic.program.frames import Frames
-from accel_magic.program.holders.roots import Root, running_roots, unshared
+from accel_magic.program.holders.roots import Roots, names_on_other_threads, running_roots
 from accel_magic.program.source import line_at
 from accel_magic.program.stacks import OUR_FOLDER, Stack, is_library
 
@@ -40,9 +39,7 @@ _MOST_POLLS = 256  # Python runs up to 32 at each pause
 class Looks:
     """One cell's looks, and what they have found."""
 
-    def __init__(
-        self, monitor: Monitor, cell: Running, roots: Callable[[], Iterable[Root]]
-    ) -> None:
+    def __init__(self, monitor: Monitor, cell: Running, roots: Roots) -> None:
         self.count: Count | None = None
         self.answers: dict[Question, Answer] = {}
         self._monitor = monitor
@@ -77,10 +74,10 @@ class Looks:
         """On the cell's thread. `frames` are its own, unless the cell has ended."""
         cell, started = self._cell, time.thread_time()
         cell.holders_moved = self._count_wanted = False
-        roots = itertools.chain(running_roots(frames), self._roots())
-        found = holders(
-            self._monitor, unshared(roots) if frames else roots, _COUNT_S, mid_cell=bool(frames)
+        roots = itertools.chain(
+            running_roots(frames), self._roots(names_on_other_threads() if frames else ())
         )
+        found = holders(self._monitor, roots, _COUNT_S, mid_cell=bool(frames))
         self.count = Count(time.monotonic() - cell.started, found)
         self._next_count = time.monotonic() + (time.thread_time() - started) / _COUNTS_CPU_SHARE
         # At once: the next call may hold the GIL until the kernel dies.

@@ -21,7 +21,7 @@ def holders(
 ) -> Holders:
     """What the roots hold, each with the cell that made it."""
     found = count(roots, seconds, mid_cell=mid_cell)
-    monitor.allocators.cupy_in_use |= any("CuPy array" in holder.what for holder in found.holders)
+    monitor.allocators.cupy_in_use |= any(holder.library == "cupy" for holder in found.holders)
     return found._replace(holders=with_cells(found.holders, monitor.entries()))
 
 

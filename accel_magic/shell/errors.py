@@ -6,7 +6,7 @@ import contextlib
 import functools
 import mmap
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -127,8 +127,8 @@ class Errors:
         self.remember(diagnosis)
         return diagnosis
 
-    def roots(self) -> Iterable[Root]:
-        return namespace.roots(self._shell)
+    def roots(self, skipped: Container[str] = ()) -> Iterable[Root]:
+        return namespace.roots(self._shell, skipped)
 
     def remember(self, diagnosis: Diagnosis) -> None:
         """One that no error gave, for `%accel explain`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import Any
 
 from accel_magic.program.holders.roots import Root, traceback_roots
@@ -14,11 +14,12 @@ _SHELLS_OWN = re.compile(r"In|Out|_[iod]h|_i{1,3}|_i\d+|__\w+__|exit|quit|get_ip
 _RECENT = ("_", "__", "___")
 
 
-def variables(shell: Any) -> Iterator[Root]:
+def variables(shell: Any, skipped: Container[str] = ()) -> Iterator[Root]:
     hidden = shell.user_ns_hidden
-    for name, value in shell.user_ns.copy().items():
-        if type(name) is not str:
+    for name in list(shell.user_ns):
+        if type(name) is not str or name in skipped:
             continue
+        value = shell.user_ns.get(name)
         if name[:1] in "_IOeqg":  # a quick look first: there can be very many
             is_result = _RESULT_NAME.fullmatch(name) and name in hidden and hidden[name] is value
             if is_result or _SHELLS_OWN.fullmatch(name):
@@ -43,11 +44,11 @@ def stored_errors(shell: Any) -> list[BaseException]:
     return [error for error in errors if isinstance(error, BaseException)]
 
 
-def roots(shell: Any) -> Iterator[Root]:
+def roots(shell: Any, skipped: Container[str] = ()) -> Iterator[Root]:
     """Variables come last, so that a crowd of them cannot use up the time."""
     yield from traceback_roots(stored_errors(shell))
     yield from results(shell)
-    yield from variables(shell)
+    yield from variables(shell, skipped)
 
 
 def forget_errors(shell: Any) -> None:

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_catalogue_is_up_to_date():
     assert reference.PAGE.read_text(encoding="utf-8") == reference.catalogue(), "run `make docs`"
     assert reference.ANCHORS.read_text(encoding="utf-8") == reference.anchors(), "run `make docs`"
+    assert reference.SNAPSHOT.read_text(encoding="utf-8") == reference.snapshot(), "run `make docs`"
 
 
 def test_the_manual_itself_gets_no_diagnosis():

@@ -14,6 +14,7 @@ from accel_magic.model.units import MIB, format_bytes, format_seconds, format_wh
 _STRETCHES = 5
 _LEAST_RISE_BYTES = 16 * MIB
 _FURTHEST_S = 12 * 3600  # a limit further off than this is no trouble
+_TO_RAM: dict[str | None, str] = {"cupy": "x.get()", "jaxlib": "np.asarray(x)"}
 _Levels = Sequence[int | None]
 
 
@@ -96,8 +97,7 @@ def explain_growth(growth: Growth, *, ended: bool) -> Diagnosis:
     if holder:
         likely = "" if growth.holder_certain else "likely "
         size = f", {format_bytes(holder.bytes)}" * (holder.bytes >= _LEAST_RISE_BYTES)
-        what = holder.what.removesuffix(" (not counted)")
-        findings.append(f"What grew is {likely}{holder.label}: {what}{size}.")
+        findings.append(f"What grew is {likely}{holder.label}: {holder.what}{size}.")
     elif ended:
         findings.append("No variable was seen to grow: a library or a child process may keep it.")
     return Diagnosis(
@@ -145,12 +145,6 @@ def growth_fix(holder: Holder | None) -> str:
     if holder.layout:
         return f"if this cell is filling {holder.label}, memory stops growing once that is full"
     if holder.device != HOST:
-        how = (
-            "x.get()"
-            if "CuPy" in holder.what
-            else "np.asarray(x)"
-            if "JAX" in holder.what
-            else "x.cpu()"
-        )
+        how = _TO_RAM.get(holder.library, "x.cpu()")
         return f"move what you add to {holder.label} into RAM first, as with `{how}`"
     return f"keep less in {holder.label}: store a summary, or write each piece to disk"

@@ -154,7 +154,7 @@ def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
         root, *others = claim.roots
         sharers = claim.sharers[device].items()
         others += [r for n, held in sharers if held >= size * _ALIAS_SHARE for r in claims[n].roots]
-        what, form, layout, length, scalars = describe(
+        what, form, layout, length, scalars, library, item_layout = describe(
             root.value, readers, claim.owned[device], graphs=graphs
         )
         if (
@@ -163,7 +163,7 @@ def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
             and sum(f.bytes for f in claim.walk.found.values() if f.split) > size / 4
         ):
             what += ", whose items repeat or are shared"
-        what += " (not counted)" * (unweighed and what.endswith((GRAPHS, "graph")))
+        what += " (not counted)" * (unweighed and form in ("array", "container"))
         names = (TRACEBACK if other.kind == "traceback" else other.name for other in others)
         yield Holder(
             root.name,
@@ -179,6 +179,10 @@ def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
             scalars,
             root.function,
             estimated=bool(claim.walk and claim.walk.estimated),
+            library=library,
+            item_layout=item_layout,
+            # Gradients and an optimizer's state make up to three times as much again.
+            weights=claim.owned[device]["parameters"] >= size / 6,
         )
 
 

@@ -21,6 +21,8 @@ class Description(NamedTuple):
     layout: Layout | None = None
     length: int | None = None
     scalars: bool = False
+    library: str | None = None
+    item_layout: Layout | None = None
 
 
 def layout_of(value: object, kind: Kind | None) -> Layout | None:
@@ -39,7 +41,9 @@ def describe(
     if kind and kind.form in ("array", "table"):
         extra = ", with its autograd graph" if graphs else ""
         extra += ", with its gradient" if "gradients" in roles else ""
-        return Description(kind.noun + extra, kind.form, layout_of(value, kind))
+        return Description(
+            kind.noun + extra, kind.form, layout_of(value, kind), library=kind.library
+        )
     if kind and kind.form == "optimizer":
         return Description(f"{name}: optimizer state", "optimizer")
     if kind and kind.form == "model":
@@ -61,7 +65,11 @@ def _container(value: object, base: type, name: str, readers: Readers, graphs: b
     nouns = {kind.noun if kind else "item" for kind in kinds}
     noun = nouns.pop() if len(nouns) == 1 else "item"
     plural = "" if length == 1 or noun.endswith("s") else "s"
-    what = f"{name} of {length:,} {noun}{plural}" + (f", with their {GRAPHS}" if graphs else "")
     layouts = [layout_of(item, kind) for item, kind in zip(items, kinds, strict=True)]
+    alike = len({layout.dtype if layout else None for layout in layouts}) == 1
+    first = layouts[0] if alike and layouts[0] and layouts[0].dtype else None
+    what = f"{name} of {length:,} {f'{first.dtype} ' if first else ''}{noun}{plural}"
+    what += f", with their {GRAPHS}" if graphs else ""
     scalars = bool(items) and all(layout and set(layout.shape) <= {1} for layout in layouts)
-    return Description(what, "container", None, length, scalars)
+    library = next((kind.library for kind in kinds if kind), None)
+    return Description(what, "container", None, length, scalars, library, first)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
-from types import FrameType
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator
+from types import CodeType, FrameType
+from typing import NamedTuple, Protocol
 
 from accel_magic.model.holders import TRACEBACK, HolderKind
 from accel_magic.program.frames import Frames, local_variables
@@ -20,6 +20,12 @@ class Root(NamedTuple):
     value: object
     kind: HolderKind = "variable"
     function: str | None = None
+
+
+class Roots(Protocol):
+    """Gives the shell's roots, and does not touch the variables named in `skipped`."""
+
+    def __call__(self, skipped: Container[str] = ()) -> Iterable[Root]: ...
 
 
 def linked(errors: Iterable[BaseException]) -> list[BaseException]:
@@ -51,18 +57,18 @@ def traceback_roots(errors: Iterable[BaseException]) -> Iterator[Root]:
 
 def running_roots(frames: Frames) -> Iterator[Root]:
     """The locals of the user's functions that are running now."""
-    return _locals(reversed(frames), "variable")
+    shared = {name for code in _code_on_other_threads() for name in code.co_freevars}
+    return (root for root in _locals(reversed(frames), "variable") if root.name not in shared)
 
 
-def unshared(roots: Iterable[Root]) -> Iterator[Root]:
-    """Without the variables that the user's other threads name.
+def names_on_other_threads() -> set[str]:
+    """Those threads go on while we count, and would find that a value outlives their `del`."""
+    return {name for code in _code_on_other_threads() for name in code.co_names}
 
-    Those go on while we count, and would find that a value outlives their `del`.
-    """
-    codes = [code for thread in other_threads() for code, _ in stack_of(thread)]
-    named = {name for code in codes if not is_library(code) for name in code.co_names}
-    closed_over = {name for code in codes if not is_library(code) for name in code.co_freevars}
-    return (root for root in roots if root.name not in (closed_over if root.function else named))
+
+def _code_on_other_threads() -> list[CodeType]:
+    codes = (code for thread in other_threads() for code, _ in stack_of(thread))
+    return [code for code in codes if not is_library(code)]
 
 
 def _locals(frames: Iterable[FrameType], kind: HolderKind) -> Iterator[Root]:
