@@ -6,6 +6,7 @@ from pathlib import Path
 from accel_magic import explain
 from accel_magic.diagnose.catalogue import FILE as ANCHORS
 from accel_magic.diagnose.engine import RULES
+from accel_magic.diagnose.findings import word
 
 PAGE = Path(__file__).parents[1] / "docs/errors.md"
 SNAPSHOT = Path(__file__).parents[1] / "tests/fixtures/explanations.txt"
@@ -32,7 +33,7 @@ def catalogue():
         parts += [
             f"## {code}\n\n{page.title[0].upper()}{page.title[1:]}.\n",
             *(f"{paragraph}\n" for paragraph in page.findings),
-            "What usually helps:\n\n" + "".join(f"- {fix}\n" for fix in page.fixes),
+            "What usually helps:\n\n" + "".join(f"- {fix}\n" for fix in word(page).fixes),
         ]
         if signs:
             summary = f"<details><summary>{len(signs)} messages</summary>\n"

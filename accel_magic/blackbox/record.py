@@ -59,8 +59,7 @@ def death_in(record: Any, folder: Path) -> Death:
     named = next((name for words, name in _FATAL.items() if words in stack[:100]), None)
     source, count = _optional(str, cell.get("source")), _number(cell.get("execution_count"))
     crashed_at = _line_in_cell(stack, source, count) if source else None
-    seen = cell.get("last_seen")
-    seen_at = seen and Line(str(seen[0]), int(seen[1]), str(seen[2]), _optional(str, seen[3]))
+    seen_at = _line(cell.get("last_seen"))
     before, after = _number(end.get("oom_kills_before")), _number(record["oom_kills"])
     status = _number(end.get("exit_status"))
     return Death(
@@ -72,7 +71,9 @@ def death_in(record: Any, folder: Path) -> Death:
         execution_count=count,
         source=source,
         seconds=(_number(1000 * float(cell.get("seconds", 0))) or 0) / 1000,
-        line=crashed_at or seen_at or None,
+        line=crashed_at or seen_at,
+        caller=None if crashed_at else _line(cell.get("called_from")),
+        arrays={str(name): _layout(*array) for name, array in cell.get("arrays", {}).items()},
         line_is_sampled=crashed_at is None,
         used_bytes=_number(record["used_bytes"]),
         total_bytes=_number(record["total_bytes"]),
@@ -81,6 +82,17 @@ def death_in(record: Any, folder: Path) -> Death:
         + ("" if any(words in rest[:30] for words in _FATAL) else fatal + rest.partition("\n")[0]),
         timeline=_timeline(record["samples"], _number(record["unix_time"]) or 0),
     )
+
+
+def _line(entry: Any) -> Line | None:
+    if not entry:
+        return None
+    return Line(str(entry[0]), int(entry[1]), str(entry[2]), _optional(str, entry[3]))
+
+
+def _layout(shape: Any, dtype: Any, item_bytes: Any = None) -> Layout:
+    lengths = tuple(_number(length) or 0 for length in shape)
+    return Layout(lengths, _optional(str, dtype), _number(item_bytes))
 
 
 def _optional(kind: type, value: Any) -> Any:
@@ -121,19 +133,24 @@ def holder_entry(holder: Holder) -> dict[str, object]:
         "description": holder.what[:160],
         "shape": shape and list(shape[:12]),
         "dtype": dtype and dtype[:40],
+        "library": holder.library,
+        "length": holder.length,
+        "items": holder.item_layout,
     }
 
 
 def _holder(entry: Any) -> Holder:
-    shape = entry["shape"]
-    layout = shape and Layout(tuple(map(int, shape)), _optional(str, entry["dtype"]), None)
+    shape, items = entry["shape"], entry.get("items")
     return Holder(
         str(entry["name"]),
         str(entry["device"]),
         _number(entry["bytes"]) or 0,
         str(entry["description"]),
         "traceback" if entry["kind"] == "traceback" else "variable",
-        layout=layout or None,
+        layout=_layout(shape, entry["dtype"]) if shape else None,
+        length=_number(entry.get("length")),
+        library=_optional(str, entry.get("library")),
+        item_layout=_layout(*items) if items else None,
         function=_optional(str, entry["function"]),
     )
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from accel_magic.diagnose.engine import diagnose
+from accel_magic.diagnose.engine import resolve
+from accel_magic.diagnose.findings import Finding, known, word
 from accel_magic.diagnose.memory.holders import largest
 from accel_magic.diagnose.memory.pressure import GUARD, on_host, savings
-from accel_magic.diagnose.rule import MOST_FIXES, known
+from accel_magic.diagnose.memory.widening import layouts, widening_on
 from accel_magic.model.cells import cell_label, first_line
 from accel_magic.model.death import Death
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure, Location
@@ -50,7 +51,7 @@ def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
         if not death.witnessed:
             story = f"The kernel's record ends on {when}, while it was running {cell}."
         location = (
-            Location(*death.line)
+            Location(*death.line, caller=death.caller)
             if death.line
             else Location(cell, 0, first_line(death.source, 160))
         )
@@ -61,7 +62,7 @@ def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
         signal=death.signal,
         exit_status=death.exit_status,
     )
-    return replace(
+    finding = replace(
         diagnosis,
         location=location,
         findings=(story, *diagnosis.findings),
@@ -70,13 +71,14 @@ def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
         if killed and (death.source or diagnosis.code == "host-oom")
         else (),
     )
+    return word(finding)
 
 
 def _level(death: Death) -> str:
     return f"{format_bytes(death.used_bytes)} of {format_bytes(death.total_bytes)}"
 
 
-def _out_of_memory(death: Death) -> Diagnosis:
+def _out_of_memory(death: Death) -> Finding:
     if death.oom_killed:
         title, proof = "the kernel was killed because RAM ran out", "Linux counted an OOM kill."
     else:
@@ -85,19 +87,23 @@ def _out_of_memory(death: Death) -> Diagnosis:
     findings = [f"RAM in use just before: {_level(death)}. {proof}" if death.used_bytes else proof]
     if death.used_bytes and death.used_bytes < NEAR_LIMIT * (death.total_bytes or 0):
         findings.append("So a lower limit applies than the one that shows: see `Accel.host_limit`.")
-    return Diagnosis(
+    arrays = {**death.arrays, **layouts(death.holders, death.line)}
+    made = widening_on(death.line.source, arrays) if death.line else None
+    limit = death.used_bytes or 0  # where it was killed
+    findings += [made.finding] if made and made.bytes > limit / 10 else []
+    return Finding(
         "host-oom",
         title,
         facts=known(used_bytes=death.used_bytes, total_bytes=death.total_bytes)
         | {"likely": not death.oom_killed},
         findings=tuple(findings),
-        fixes=(*savings(death.holders, death.used_bytes or 0), GUARD)[-MOST_FIXES:],
+        fixes=(*savings(death.holders, limit, made)[:2], GUARD),
     )
 
 
-def _from_stderr(death: Death, setup: Setup | None) -> Diagnosis | None:
+def _from_stderr(death: Death, setup: Setup | None) -> Finding | None:
     if death.signal == "SIGILL":
-        return diagnose([Evidence(Failure("Illegal instruction (core dumped)"), setup=setup)])[0]
+        return resolve([Evidence(Failure("Illegal instruction (core dumped)"), setup=setup)])[0]
     lines = death.stderr.splitlines() if death.source else []
     # A broken set-up explains a crash however much was printed since. An error that the cell
     # survived does not, unless a library gave it as its reason for stopping.
@@ -111,13 +117,13 @@ def _from_stderr(death: Death, setup: Setup | None) -> Diagnosis | None:
     return replace(causes[0], findings=(ended, *causes[0].findings))
 
 
-def _errors(lines: list[str], setup: Setup | None) -> list[Diagnosis]:
+def _errors(lines: list[str], setup: Setup | None) -> list[Finding]:
     text = Failure("\n".join(lines), origin="output", may_be_data=True)
-    found = diagnose([Evidence(text, setup=setup)])
+    found = resolve([Evidence(text, setup=setup)])
     return [d for d in found if d.severity == "error" and d.code != "process-died"]
 
 
-def _unexplained(death: Death, killed: bool) -> Diagnosis:
+def _unexplained(death: Death, killed: bool) -> Finding:
     findings, fixes = [], ["run the cell a piece at a time, to find the call that crashes", _DOCTOR]
     if killed:
         what = "was killed or force-restarted: the two look the same"
@@ -148,7 +154,7 @@ def _unexplained(death: Death, killed: bool) -> Diagnosis:
     if death.source and not killed:
         quoted = (shorten(line, 200).replace("`", "'") for line in last_lines[-3:])
         findings += [f"It printed: `{line}`" for line in quoted]
-    return Diagnosis(
+    return Finding(
         "process-died",
         f"the kernel {what}",
         facts=known(used_bytes=death.used_bytes, total_bytes=death.total_bytes),

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from accel_magic.diagnose import excerpts, index, live, rules, signs, text
-from accel_magic.diagnose.rule import MOST_FIXES, Rank, Rule
+from accel_magic.diagnose.findings import Finding, word
+from accel_magic.diagnose.rule import Rank, Rule
 from accel_magic.diagnose.signs import Hit
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
 
@@ -32,13 +33,18 @@ class _Found(NamedTuple):
 
 def diagnose(chain: Iterable[Evidence]) -> list[Diagnosis]:
     """Explain texts that belong together, root cause first. An earlier text wins a tie."""
+    return list(map(word, resolve(chain)))
+
+
+def resolve(chain: Iterable[Evidence]) -> list[Finding]:
+    """The same, for a caller that has more to decide."""
     best: dict[str, _Found] = {}
     raised: dict[str, Rank] = {}
     broken_in: set[str] = set()
     for order, evidence in enumerate(_in_pieces(chain)):
         failure = evidence.failure
         for hit in _hits(evidence):
-            code = hit.diagnosis.code
+            code = hit.match.finding.code
             if failure.origin == "exception":
                 raised[code] = max(hit.sign.rank, raised.get(code, hit.sign.rank))
             if hit.sign.breaks_context:
@@ -50,23 +56,26 @@ def diagnose(chain: Iterable[Evidence]) -> list[Diagnosis]:
 
     def precedence(found: _Found) -> tuple[bool, int, int, float]:
         # What was printed may have been dealt with, so it can explain only a vague exception.
-        vague = raised.get(found.hit.diagnosis.code, Rank.SYMPTOM) < Rank.ERROR
+        vague = raised.get(found.hit.match.finding.code, Rank.SYMPTOM) < Rank.ERROR
         return vague, -found.hit.sign.rank, found.order, found.hit.position
 
     ranked = sorted(best.values(), key=precedence)
     ranked = [found for found in ranked if found.hit.sign.rank > Rank.SYMPTOM] or ranked[:1]
-    diagnoses = [live.sharpen(hit.diagnosis, evidence) for hit, evidence, _ in ranked]
+    findings = [
+        live.sharpen(RULES[hit.match.finding.code].resolve(hit.match, evidence), evidence)
+        for hit, evidence, _ in ranked
+    ]
     # A library that fails in this kernel just after a printed assertion shares its context.
     if "exception" in broken_in or (broken_in and "library-init-failed" in raised):
-        diagnoses[0] = _needing_restart(diagnoses[0], f"restart the kernel: {_ONLY_A_RESTART}")
+        findings[0] = _needing_restart(findings[0], f"restart the kernel: {_ONLY_A_RESTART}")
     elif "text" in broken_in:
-        diagnoses[0] = _needing_restart(
-            diagnoses[0], f"in a notebook, restart the kernel: {_ONLY_A_RESTART}"
+        findings[0] = _needing_restart(
+            findings[0], f"in a notebook, restart the kernel: {_ONLY_A_RESTART}"
         )
     elif broken_in and ranked[0].hit.sign.breaks_context:
         note = f"if this came from the kernel and not from a script, {_ONLY_A_RESTART}"
-        diagnoses[0] = replace(diagnoses[0], notes=(*diagnoses[0].notes, note))
-    return diagnoses
+        findings[0] = replace(findings[0], notes=(*findings[0].notes, note))
+    return findings
 
 
 def diagnose_stream(chunks: Iterable[str]) -> list[Diagnosis]:
@@ -83,8 +92,11 @@ def _in_pieces(chain: Iterable[Evidence]) -> Iterator[Evidence]:
 
 def _worth(hit: Hit) -> tuple[int, bool, int]:
     """Between two messages of one code: the surer, then the one that says more."""
-    diagnosis = hit.diagnosis
-    return hit.sign.rank, diagnosis.cause is not None, len(diagnosis.facts)
+    finding = hit.match.finding
+    says_why = (
+        finding.cause is not None or {"requested_bytes", "total_bytes"} <= finding.facts.keys()
+    )
+    return hit.sign.rank, says_why, len(finding.facts)
 
 
 def _hits(evidence: Evidence) -> Iterator[Hit]:
@@ -101,13 +113,15 @@ def _hits(evidence: Evidence) -> Iterator[Hit]:
             ]
             lined = text.without_quoted_source(text.without_our_own(reading, RULES))
             flat = " ".join(lined.split())
-            hits = (signs.find(rule, sign, lined, flat, evidence) for rule, sign in candidates)
+            hits = (
+                signs.find(rule, sign, lined, flat, failure.location) for rule, sign in candidates
+            )
             yield from sorted(filter(None, hits), key=lambda hit: hit.position)
 
 
-def _needing_restart(diagnosis: Diagnosis, fix: str) -> Diagnosis:
+def _needing_restart(finding: Finding, fix: str) -> Finding:
     return replace(
-        diagnosis,
-        facts={**diagnosis.facts, "restart_needed": True},
-        fixes=(fix, *diagnosis.fixes)[:MOST_FIXES],
+        finding,
+        facts={**finding.facts, "restart_needed": True},
+        fixes=(fix, *finding.fixes),
     )

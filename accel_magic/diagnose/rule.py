@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure, Share
+from accel_magic.diagnose.findings import Advice, Finding
+from accel_magic.diagnose.parsers import DeviceRefusal, HostRefusal
+from accel_magic.model.diagnosis import Evidence
 
-MOST_FIXES = 3
+Vendor = Literal["nvidia", "amd", "apple", "google", "intel", "other"]
 
 
 class Rank(IntEnum):
@@ -45,36 +47,33 @@ class Sign(NamedTuple):
     cause: str | None = None
     title: str = ""  # by default the page's
     finding: str = ""
-    fixes: tuple[str, ...] = ()  # by default the page's
+    fixes: tuple[Advice, ...] = ()  # by default the page's
     breaks_context: bool = False  # the CUDA context is lost, and only a restart helps
     # Facts that need arithmetic, from the named groups that matched. They replace groups' own.
     derive: Callable[[Mapping[str, str]], Mapping[str, object]] | None = None
-    # Makes the whole diagnosis instead, from evidence whose text is the stretch around the anchor.
-    build: Callable[[Evidence], Diagnosis | None] | None = None
+    # For a message with too many forms for patterns. It gets the stretch around the anchor.
+    parse: Callable[[str], DeviceRefusal | HostRefusal | None] | None = None
+    # Whose device it is about, where that is not NVIDIA's or any. It may depend on the groups.
+    vendor: Vendor | Callable[[Mapping[str, str]], Vendor | None] | None = None
+    certain: bool = True  # False where the message has other causes too
+
+
+class Match(NamedTuple):
+    """A message that was found, and all that its text alone says."""
+
+    finding: Finding  # the catalogue's: its code, its facts and its general advice
+    vendor: Vendor | None = None
+    certain: bool = True
+    refusal: DeviceRefusal | HostRefusal | None = None  # what the sign's `parse` gave
 
 
 class Rule(NamedTuple):
-    page: Diagnosis  # the trouble in general, for `%accel explain CODE` and docs/errors.md
+    page: Finding  # the trouble in general, for `%accel explain CODE` and docs/errors.md
     signs: tuple[Sign, ...] = ()  # none, for a trouble that only samples show
     near_misses: tuple[str, ...] = ()  # similar text that must give no diagnosis at all
-    refine: Callable[[Diagnosis], Diagnosis] | None = None  # such as a cause from the facts
+    # Decides the cause and the fixes. The evidence may hold no more than the text.
+    resolve: Callable[[Match, Evidence], Finding] = lambda match, evidence: match.finding
 
     @property
     def code(self) -> str:
         return self.page.code
-
-
-def known(**facts: object) -> dict[str, object]:
-    return {name: value for name, value in facts.items() if value is not None}
-
-
-def wrapping_notes(failure: Failure) -> list[str]:
-    if failure.wrapped_in is None:
-        return []
-    return [f"memory ran out first, and the `{failure.wrapped_in}` above followed from that"]
-
-
-def release_fix(keeper: Share) -> str:
-    if keeper.failed:
-        return f"run `%accel free`: {keeper.label} failed, and `del` may not reach what it left"
-    return f"`del` what you no longer need from {keeper.label}"

@@ -1,4 +1,4 @@
-"""Finds one sign in a text, and words its diagnosis."""
+"""Finds one sign in a text, and fills in what the catalogue says of it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import AnyStr, NamedTuple
 
-from accel_magic.diagnose.rule import MOST_FIXES, Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis, Evidence
+from accel_magic.diagnose.findings import Finding, as_fix
+from accel_magic.diagnose.rule import Match, Rank, Rule, Sign
+from accel_magic.model.diagnosis import Location
 from accel_magic.model.units import format_bytes, parse_size, shorten
 
 _MOST_TRIES = 10  # for one anchor, from each end of one piece of a log
@@ -19,28 +20,27 @@ _compiled = functools.cache(re.compile)  # the catalogue has more patterns than 
 
 
 class Hit(NamedTuple):
-    diagnosis: Diagnosis
+    match: Match
     sign: Sign
     position: float  # as a fraction of the text
 
 
-def find(rule: Rule, sign: Sign, lined: str, flat: str, evidence: Evidence) -> Hit | None:
+def find(rule: Rule, sign: Sign, lined: str, flat: str, location: Location | None) -> Hit | None:
     text = lined if sign.line else flat
     for start in places(sign.anchor, text):
         end = start + len(sign.anchor)
         groups = _groups(sign, text, start, end)
         if groups is None:
             continue
-        if sign.build:
+        finding, refusal = _catalogued(rule, sign, groups, location), None
+        if sign.parse:
             around = text[max(0, start - _BEFORE) : end + _MESSAGE]
-            stretch = _line_at(text, start, end) if sign.line else around
-            diagnosis = sign.build(
-                replace(evidence, failure=replace(evidence.failure, text=stretch))
-            )
-        else:
-            diagnosis = _word(rule, sign, groups, evidence)
-        if diagnosis:
-            return Hit(diagnosis, sign, start / len(text))
+            refusal = sign.parse(_line_at(text, start, end) if sign.line else around)
+            if refusal is None:
+                continue
+            finding = replace(finding, facts=refusal.facts)
+        vendor = sign.vendor(groups) if callable(sign.vendor) else sign.vendor
+        return Hit(Match(finding, vendor, sign.certain, refusal), sign, start / len(text))
     return None
 
 
@@ -95,25 +95,26 @@ def _groups(sign: Sign, text: str, start: int, end: int) -> dict[str, str] | Non
     return groups
 
 
-def _word(rule: Rule, sign: Sign, groups: Mapping[str, str], evidence: Evidence) -> Diagnosis:
+def _catalogued(
+    rule: Rule, sign: Sign, groups: Mapping[str, str], location: Location | None
+) -> Finding:
     values: dict[str, object] = {name: _read(name, text) for name, text in groups.items()}
     try:
         values |= sign.derive(groups) if sign.derive else {}
     except (ValueError, KeyError, ArithmeticError):
         values = {}  # the figures are garbled, though the message is clear
     values = {name: value for name, value in values.items() if value is not None}
-    fixes = [fix for template in sign.fixes if (fix := _fill(template, values))]
-    diagnosis = Diagnosis(
+    filled = (fix._replace(text=_fill(fix.text, values)) for fix in map(as_fix, sign.fixes))
+    return Finding(
         code=rule.code,
         title=_fill(sign.title, values) or rule.page.title,
         cause=sign.cause,
         severity="warning" if sign.rank is Rank.WARNING else rule.page.severity,
         facts={name: value for name, value in values.items() if not name.startswith("_")},
-        location=evidence.failure.location,
+        location=location,
         findings=tuple(filter(None, [_fill(sign.finding, values)])),
-        fixes=tuple(fixes or rule.page.fixes)[:MOST_FIXES],
+        fixes=tuple(fix for fix in filled if fix.text) or rule.page.fixes,
     )
-    return rule.refine(diagnosis) if rule.refine else diagnosis
 
 
 def _read(name: str, text: str) -> object:

@@ -1,9 +1,9 @@
 """A kernel that is near its end, or past it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from accel_magic.model.holders import Holder
+from accel_magic.model.holders import Holder, Layout
 from accel_magic.model.timeline import Line, Timeline
 
 
@@ -25,3 +25,5 @@ class Death(NamedTuple):
     holders: Sequence[Holder] = ()
     stderr: str = ""
     timeline: Timeline | None = None
+    caller: Line | None = None  # the cell's own line, where `line` is a helper's
+    arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from accel_magic.model.holders import Growth, Holders
 from accel_magic.model.readings import DeviceStatus
 from accel_magic.model.setup import Setup
+from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_bytes
+
+if TYPE_CHECKING:
+    from accel_magic.model.workload import Workload
 
 
 class Location(NamedTuple):
@@ -18,11 +22,19 @@ class Location(NamedTuple):
     source: str
     function: str | None = None
     integers: Mapping[str, int | tuple[int, ...]] = {}  # names on the line
+    caller: Line | None = None  # the cell's own line, where this one is a helper's
 
     def __str__(self) -> str:
         inside = f", in {self.function}()" if self.function else ""
         where = f"line {self.line_number}{inside}" if self.line_number else "the cell with"
         return f"{self.place}, {where}"
+
+
+class Call(NamedTuple):
+    """A library's function that was running."""
+
+    module: str
+    function: str
 
 
 class Placement(NamedTuple):
@@ -40,7 +52,7 @@ class Failure:
 
     text: str
     location: Location | None = None
-    calls: tuple[str, ...] = ()  # library functions between the user's line and the error
+    calls: tuple[Call, ...] = ()  # the libraries' own, the outermost first
     wrapped_in: str | None = None
     gradients_off: bool = False
     origin: Literal["exception", "output", "text"] = "text"
@@ -74,6 +86,8 @@ class Evidence:
     holders: Holders | None = None
     names_used: frozenset[str] = frozenset()  # the variables that the cell may be using
     growth: Growth | None = None
+    workload: "Workload | None" = None  # read from the failed frames
+    frees_first: bool = False  # the failed cell itself ran `%accel free`
 
 
 @dataclass(frozen=True)
@@ -98,6 +112,13 @@ class Diagnosis:
     notes: tuple[str, ...] = ()
     seen_in: str | None = field(default=None, compare=False)  # the cell that had it in full
     one_line: bool = False
+    quotes: tuple[str, ...] = ()  # the user's own code within the fixes
+
+    @property
+    def lines(self) -> list[Location]:
+        """The cell's own line, and then a helper's."""
+        caller = self.location and self.location.caller
+        return [*([Location(*caller)] if caller else []), *filter(None, [self.location])]
 
     @property
     def holders(self) -> list[tuple[str, tuple[Share, ...]]]:
@@ -111,7 +132,7 @@ class Diagnosis:
     @property
     def evidence(self) -> tuple[str, ...]:
         return (
-            *([f"{self.location}: {self.location.source}"] if self.location else []),
+            *(f"{line}: {line.source}" for line in self.lines),
             *self.findings,
             *(f"{format_bytes(s.bytes, decimals=2)} {s.label}" for s in self.breakdown),
             *(f"{format_bytes(s.bytes)} in {s.label}" for s in self.held),

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from accel_magic.model.holders import Holders
+from accel_magic.model.holders import Holders, Layout
 from accel_magic.model.readings import Allocator
 from accel_magic.model.speed import Compiled, Feeder, StackSample
-from accel_magic.model.timeline import Lane
+from accel_magic.model.timeline import Lane, Line
 
 
 class Count(NamedTuple):
@@ -48,3 +48,5 @@ class Snapshot(NamedTuple):
     compiled: Sequence[Compiled] = ()
     fallbacks: Mapping[str, int] = {}
     input_time: InputTime | None = None  # under %%accel
+    line: Line | None = None  # that is running
+    arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began

@@ -25,7 +25,7 @@ from accel_magic.monitor.watches import Notice, Watch, growth, speed
 from accel_magic.monitor.watches.pressure import PressureWatch
 from accel_magic.program.activity import Question, sample_of
 from accel_magic.program.holders.roots import Roots
-from accel_magic.program.source import FindCellLine, located, users_line
+from accel_magic.program.source import FindCellLine, cells_line, located, users_line
 from accel_magic.program.stacks import stack_of
 
 _LONGEST_WAIT_S = 0.5
@@ -75,8 +75,11 @@ class CellWatcher:
                 return
             seconds = time.monotonic() - cell.started
             found = users_line(stack, self._find_cell_line, self._timed_body)
-            if (line := found[0] if found else None) != cell.line:
-                cell.line = line
+            line, depth = found or (None, 0)
+            outer = stack[:depth] if line and line.function else ()
+            caller = cells_line(outer, self._find_cell_line, self._timed_body)
+            if (line, caller) != (cell.line, cell.caller):
+                cell.line, cell.caller = line, caller
                 self._monitor.record_state(cell, None)
             seen = sample_of(stack, self._looks.answers) if self._judges_speed(seconds) else None
             self._observe(self._snapshot(seconds, seen if isinstance(seen, StackSample) else None))
@@ -135,6 +138,8 @@ class CellWatcher:
             self._pressure(),
             sample and sample._replace(feeder=self._with_source(sample.feeder)),
             input_time=timed,
+            line=cell.line,
+            arrays=cell.arrays,
         )
         if not (imported_names() and (snapshot.lanes or ended)):
             return snapshot

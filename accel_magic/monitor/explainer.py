@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from accel_magic.diagnose.engine import diagnose
+from accel_magic.diagnose.engine import resolve
+from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.live import is_expected
 from accel_magic.diagnose.setup.copies import stem_of
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
@@ -20,6 +21,7 @@ from accel_magic.monitor.setup import gather
 from accel_magic.monitor.who import holders
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.origins import names_used
+from accel_magic.program.workload import read_workload
 
 _TIMEOUT_S = 0.3
 _COUNT_S = 0.15
@@ -33,27 +35,28 @@ class FailedCell(NamedTuple):
     roots: Callable[[], Iterable[Root]]
     sources: Sequence[str]  # of every cell so far
     growth: Growth | None
+    error: BaseException | None
 
 
 def explain(monitor: Monitor, failures: Sequence[Failure], failed: FailedCell) -> list[Diagnosis]:
     """The root cause, or nothing. Evidence is gathered only for an error that the rules know."""
-    from_text = diagnose(Evidence(failure) for failure in failures)
+    from_text = resolve(Evidence(failure) for failure in failures)
     if not from_text:
         return []
 
-    def with_live_evidence() -> list[Diagnosis]:
+    def with_live_evidence() -> list[Finding]:
         live = _evidence(monitor, failures, from_text, failed)
-        found = diagnose(replace(live, failure=failure) for failure in failures)
+        found = resolve(replace(live, failure=failure) for failure in failures)
         return [d for d in found if not (live.setup and is_expected(d, live.setup))]
 
     found = monitor.faults.run("live evidence", with_live_evidence)
-    return (from_text if found is None else found)[:1]
+    return list(map(word, (from_text if found is None else found)[:1]))
 
 
 def _evidence(
     monitor: Monitor,
     failures: Sequence[Failure],
-    from_text: Sequence[Diagnosis],
+    from_text: Sequence[Finding],
     failed: FailedCell,
 ) -> Evidence:
     out_of_memory = from_text[0].code in ("device-oom", "host-oom")
@@ -61,15 +64,20 @@ def _evidence(
     monitor.allocators.cupy_in_use |= by_cupy
     status = monitor.status(_TIMEOUT_S, cupy=by_cupy)
     raised = any(failure.origin == "exception" for failure in failures)
-    setup = gather(status, filter(None, map(stem_of, from_text)), in_child=not raised)
+    setup = gather(
+        status, filter(None, (stem_of(found.facts) for found in from_text)), in_child=not raised
+    )
     records = monitor.history()
     usages = records[-1].devices if failed.entry else {}
+
+    def still_keeps(cell: Entry) -> bool:
+        freed_since = cell.failed and cell.started < monitor.freed_at
+        return cell.kept_much and cell is not failed.entry and not freed_since
+
     evidence = Evidence(
         failures[0],
         devices={device.id: device for device in status.devices},
-        kept=largest_keepers(
-            records.where(lambda cell: cell.kept_much and cell is not failed.entry)
-        ),
+        kept=largest_keepers(records.where(still_keeps)),
         imported=setup.imported,
         environment={name: os.environ.get(name, "") for name in _ALLOCATOR_VARIABLES},
         added_bytes={device: usage.in_use.delta_bytes for device, usage in usages.items()},
@@ -77,17 +85,21 @@ def _evidence(
         host_peak_bytes=usages[HOST].memory.peak_bytes if usages else None,
         oom_killed=bool(failed.entry and failed.entry.oom_killed),
         growth=failed.growth,
+        frees_first=bool(failed.entry and failed.entry.started < monitor.freed_at),
     )
     if out_of_memory and raised:
         named = monitor.faults.run("naming holders", lambda: _holders(monitor, evidence, failed))
-        return named or evidence
+        workload = monitor.faults.run(
+            "reading the workload", lambda: read_workload(failed.error, failed.sources)
+        )
+        return replace(named or evidence, workload=workload)
     return evidence
 
 
 def _holders(monitor: Monitor, evidence: Evidence, failed: FailedCell) -> Evidence:
     counted = holders(monitor, failed.roots(), _COUNT_S)
     if failed.entry is None:  # without the cell's source, any variable may have been in use
-        used = frozenset(holder.name for holder in counted.holders) | set(counted.batch_sizes)
+        used = frozenset(holder.name for holder in counted.holders)
     else:
         used = names_used(failed.entry.source, failed.sources)
     return replace(evidence, holders=counted, names_used=used)

@@ -23,6 +23,7 @@ from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
 from accel_magic.monitor.numbering import Numbering
 from accel_magic.monitor.running import Beat, Running
+from accel_magic.program.operands import arrays_named
 from accel_magic.watcher import protocol
 from accel_magic.watcher.client import WatcherClient
 
@@ -40,6 +41,8 @@ class Monitor:
         self.watcher = WatcherClient(self._on_news)
         self.allocators = Allocators(namespace, self.faults)
         self.running: Running | None = None
+        self.freed_at = 0.0  # when `%accel free` last ran
+        self._namespace = namespace
         self.box_problem: str | None = None
         self.on_tick: Callable[[Running], None] | None = None  # called on the ticker's thread
         self.compiles = Compiles()
@@ -71,8 +74,11 @@ class Monitor:
 
     def record_state(self, cell: Running, holders: list[dict[str, object]] | None) -> None:
         """Tells the black box where the cell is and, unless None, what it holds."""
-        line = cell.line and (*cell.line[:2], cell.line.source[:200], cell.line.function)
-        self.watcher.send(protocol.CellState(cell.serial, line or None, holders, self._ids()))
+        line, caller = (
+            (*line[:2], line.source[:200], line.function) if line else None
+            for line in (cell.line, cell.caller)
+        )
+        self.watcher.send(protocol.CellState(cell.serial, line, holders, self._ids(), caller))
 
     def attach_to_frameworks(self) -> None:
         """Listens to those that have been imported. On the cell's thread, as it changes them."""
@@ -94,7 +100,11 @@ class Monitor:
         cell = self.running = self._latest = Running(
             next(self._serials), execution_count, source, read_own_memory(), allocators
         )
-        self.watcher.begin(cell.serial, cell.started, execution_count, source)
+        cell.arrays = arrays_named(source, self._namespace)
+        arrays = {name: tuple(layout) for name, layout in cell.arrays.items()}
+        self.watcher.begin(
+            protocol.Begin(cell.serial, cell.started, execution_count, source, arrays)
+        )
         if self._beat:
             self._beat.follow(cell)
 

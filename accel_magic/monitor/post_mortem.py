@@ -37,7 +37,7 @@ def unshown_death(
     if not deaths:
         return None
     diagnosis = explain_death(deaths[0])
-    if stem := stem_of(diagnosis):  # the copies on disk are the same for this kernel
+    if stem := stem_of(diagnosis.facts):  # the copies on disk are the same for this kernel
         diagnosis = explain_death(deaths[0], gather(monitor.status(cupy=False), [stem]))
     return deaths[0], diagnosis
 

@@ -8,6 +8,7 @@ import dis
 import gc
 import inspect
 import sys
+import time
 from collections.abc import Callable, Iterable
 from types import FrameType
 
@@ -42,6 +43,7 @@ def release(monitor: Monitor, drop_references: Callable[[], None]) -> list[Retur
     status = monitor.status()
     before = _levels(status)
     drop_references()
+    monitor.freed_at = time.monotonic()
     gc.collect()
     for allocator in (a for device in status.devices for a in device.allocators):
         with contextlib.suppress(RuntimeError):  # CUDA is unusable after some errors

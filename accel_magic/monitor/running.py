@@ -6,10 +6,11 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from accel_magic.devices.resident import OwnMemory
 from accel_magic.frameworks.feeders import InputTimer
+from accel_magic.model.holders import Layout
 from accel_magic.model.timeline import Line
 from accel_magic.monitor.allocators import CellAllocators
 from accel_magic.ticker import Ticker
@@ -39,6 +40,8 @@ class Running:
         self.memory = memory
         self.ended_at: float | None = None
         self.line: Line | None = None
+        self.caller: Line | None = None  # the cell's own, where `line` is a helper's
+        self.arrays: Mapping[str, Layout] = {}  # those that it names, as they were at its start
         self.modules = len(sys.modules)
         self.input_timer: InputTimer | None = None  # under %%accel
         self.holders_moved = False  # by the watcher's word, since they were last counted

@@ -8,11 +8,11 @@ import traceback
 from types import FrameType
 
 from accel_magic.frameworks import torch
-from accel_magic.model.diagnosis import Failure, Location, Placement
+from accel_magic.model.diagnosis import Call, Failure, Location, Placement
 from accel_magic.program.frames import library_variable, visible_variables
 from accel_magic.program.placements import placements
-from accel_magic.program.source import FindCellLine, line_at, lines_of, users_line
-from accel_magic.program.stacks import calls_of, is_library
+from accel_magic.program.source import FindCellLine, cells_line, line_at, lines_of, users_line
+from accel_magic.program.stacks import calls_of, is_library, module_of
 
 _MOST_EXCEPTIONS = 30
 _MOST_CHARACTERS = 20_000
@@ -24,15 +24,14 @@ def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None
     """The error and those that its traceback shows behind it, root cause first."""
     failures = []
     outer_location = None
-    for link in _chain(error):
-        location, calls = _locate(link, find_cell_line)
-        outer_location = location or outer_location
+    for link in chain_of(error):
+        outer_location = _locate(link, find_cell_line) or outer_location
         wrapper = None if type(link) is type(error) else type(error).__name__
         failures.append(
             Failure(
                 _text(link),
                 outer_location,
-                calls,
+                library_calls(link),
                 wrapper,
                 _gradients_off(link) or torch.gradients_off(),
                 "exception",
@@ -43,7 +42,8 @@ def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None
     return failures[::-1]
 
 
-def _chain(error: BaseException) -> list[BaseException]:
+def chain_of(error: BaseException) -> list[BaseException]:
+    """The error, and then those that its traceback shows behind it."""
     chain: list[BaseException] = []
     pending = [error]
     while pending and len(chain) < _MOST_EXCEPTIONS:
@@ -81,20 +81,24 @@ def _framework(error: BaseException) -> str | None:
     return {"jaxlib": "jax", "cupy_backends": "cupy"}.get(package, package)
 
 
-def _locate(
-    error: BaseException, find_cell_line: FindCellLine | None
-) -> tuple[Location | None, tuple[str, ...]]:
-    """The deepest line that is the user's own, and the library calls beneath it."""
+def _locate(error: BaseException, find_cell_line: FindCellLine | None) -> Location | None:
+    """The deepest line that is the user's own, with the cell's line that led to it."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    found = users_line(calls_of(frames), find_cell_line, _timed_body(frames))
+    stack, body = calls_of(frames), timed_body(frames)
+    found = users_line(stack, find_cell_line, body)
     if found is None:
-        return None, tuple(frame.f_code.co_name for frame, _ in frames)
+        return None
     line, depth = found
-    calls = tuple(below.f_code.co_name for below, _ in frames[depth + 1 :])
-    return Location(*line, _integers(frames[depth][0], line.source)), calls
+    caller = cells_line(stack[:depth], find_cell_line, body) if line.function else None
+    return Location(*line, _integers(frames[depth][0], line.source), caller)
 
 
-def _timed_body(frames: list[tuple[FrameType, int]]) -> str:
+def library_calls(error: BaseException) -> tuple[Call, ...]:
+    codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    return tuple(Call(module_of(code), code.co_name) for code in codes if module_of(code))
+
+
+def timed_body(frames: list[tuple[FrameType, int]]) -> str:
     """The text that `%%time` ran, which only the magic's own frame has."""
     for (magic, _), (timed, _) in itertools.pairwise(frames):
         if timed.f_code.co_filename.startswith("<timed "):

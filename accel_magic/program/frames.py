@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dis
+import functools
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 
 from accel_magic.program.stacks import is_library
 
 Frames = Sequence[FrameType]  # the outermost first
 
 _READERS = (locals, vars, exec, eval)
-_READERS_NAMES = frozenset(("f_locals", "getargvalues", *(reader.__name__ for reader in _READERS)))
+_READERS_NAMES = frozenset(("locals", "vars", "exec", "f_locals", "getargvalues"))
 
 
 def local_variables(frame: FrameType) -> dict[str, object]:
@@ -58,7 +60,13 @@ def shares_its_locals(frame: FrameType) -> bool:
         is_helper = type(value) is FunctionType and "f_locals" in value.__code__.co_names
         if is_helper or any(value is reader for reader in _READERS):
             return True
-    return not _READERS_NAMES.isdisjoint(names)
+    return not _READERS_NAMES.isdisjoint(names) or ("eval" in names and _calls_eval(frame.f_code))
+
+
+@functools.lru_cache
+def _calls_eval(code: CodeType) -> bool:
+    """The built-in one, and not a method such as `model.eval`."""
+    return any(i.opname == "LOAD_GLOBAL" and i.argval == "eval" for i in dis.get_instructions(code))
 
 
 def visible_variables(frame: FrameType) -> Mapping[str, object]:

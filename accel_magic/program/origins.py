@@ -41,14 +41,15 @@ def with_cells(holders: Sequence[Holder], entries: Sequence[PastCell]) -> list[H
     return [h if h.function else h._replace(cell=cells.get(h.name)) for h in holders]
 
 
-def _parsed(source: str) -> ast.AST | None:
+def parsed_cell(source: str) -> ast.AST | None:
+    """A cell as it was typed, with its magics taken out."""
     plain = _MAGIC.sub(lambda m: m[1] + ("" if m[0].endswith("time ") else "pass"), source.strip())
     return parse_quietly(plain)
 
 
 @functools.lru_cache(4 * _MOST_PARSED)
 def _bound(source: str) -> set[str]:
-    pending = list(filter(None, [_parsed(source)]))
+    pending = list(filter(None, [parsed_cell(source)]))
     names = set()
     while pending:
         node = pending.pop()

@@ -73,3 +73,10 @@ def users_line(
             if line.source:
                 return line, depth
     return None
+
+
+def cells_line(stack: Stack, find_cell_line: FindCellLine | None, timed_body: str) -> Line | None:
+    """The deepest of the user's lines that is in no function."""
+    top_level = [call for call in stack if call[0].co_name == "<module>"]
+    found = users_line(top_level, find_cell_line, timed_body)
+    return found[0] if found else None

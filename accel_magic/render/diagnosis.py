@@ -19,7 +19,7 @@ def diagnosis_view(
     """The inline form, or with the code's `page` the full one."""
     lines = _wrap(f"{diagnosis.code}: {diagnosis.title}", "", "  ")
     lines.append("")
-    if line := diagnosis.location:
+    for line in diagnosis.lines:
         source = shorten(line.source, 2 * _WIDTH)
         lines += [f"  {line}:", f"    {source}"] if source else [f"  {line}"]
     for finding in diagnosis.findings:

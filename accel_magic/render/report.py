@@ -93,13 +93,15 @@ def _diagnoses(report: Report) -> list[tuple[str, View]]:
 
 
 def _anonymous(diagnosis: Diagnosis) -> Diagnosis:
-    line = diagnosis.location
+    line, fixes = diagnosis.location, list(diagnosis.fixes)
+    for code in diagnosis.quotes:
+        fixes = [fix.replace(code, "...") for fix in fixes]
     return replace(
         diagnosis,
         title=_without_folders(diagnosis.title),
         findings=tuple(map(_without_folders, diagnosis.findings)),
         notes=tuple(map(_without_folders, diagnosis.notes)),
-        fixes=tuple(map(_without_folders, diagnosis.fixes)),
+        fixes=tuple(map(_without_folders, fixes)),
         # A Windows path splits at either kind of slash.
         location=line and Location(PureWindowsPath(line.place).name, line.line_number, ""),
         kept=tuple(share._replace(source=None) for share in diagnosis.kept),

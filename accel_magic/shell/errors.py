@@ -94,7 +94,7 @@ class Errors:
         diagnoses = explain(
             self._monitor,
             failures,
-            FailedCell(cell, self.roots, self._shell.history_manager.input_hist_raw, growth),
+            FailedCell(cell, self.roots, self._shell.history_manager.input_hist_raw, growth, error),
         )
         if not diagnoses:
             return []

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from accel_magic.diagnose.findings import word
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.watches import Notice
@@ -28,7 +29,7 @@ def warn(message: str) -> None:
 def page_of(code: str) -> Diagnosis:
     from accel_magic.diagnose.engine import RULES  # the rules
 
-    return RULES[code].page
+    return word(RULES[code].page)
 
 
 def _metadata(notice: Notice) -> dict[str, Any]:

@@ -173,9 +173,8 @@ class WatcherClient:
                 return cast("list[protocol.GuardEvent]", list(events))
         return []
 
-    def begin(self, cell: int, at: float, execution_count: int | None, source: str) -> None:
-        kept = source[:_MOST_SOURCE] if self._config.folder else ""
-        self.send(protocol.Begin(cell, at, execution_count, kept))
+    def begin(self, cell: protocol.Begin) -> None:
+        self.send(cell._replace(source=cell.source[:_MOST_SOURCE] if self._config.folder else ""))
 
     def set_host_limit(self, limit_bytes: int | None) -> None:
         self.host_limit = limit_bytes

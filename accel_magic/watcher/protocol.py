@@ -3,6 +3,7 @@
 Times are `time.monotonic()`, which both processes share.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from accel_magic.model.cells import Span
@@ -24,6 +25,7 @@ class Begin(NamedTuple):
     at: float
     execution_count: int | None
     source: str  # its beginning
+    arrays: Mapping[str, tuple[object, ...]] = {}  # the layouts of those that it names
 
 
 class CellState(NamedTuple):
@@ -33,6 +35,7 @@ class CellState(NamedTuple):
     line: tuple[str, int, str, str | None] | None
     holders: list[dict[str, object]] | None  # None: as before
     ids: dict[str, str]  # the cards' numbers, by UUID
+    caller: tuple[str, int, str, str | None] | None = None
 
 
 class SetGuard(NamedTuple):

@@ -120,6 +120,8 @@ class Recorder:
                 "source": cell.source,
                 "seconds": round(now - cell.at, 3),
                 "last_seen": state.line if state.cell == cell.cell else None,
+                "called_from": state.caller if state.cell == cell.cell else None,
+                "arrays": cell.arrays,
             },
             "used_bytes": used,
             "total_bytes": total,

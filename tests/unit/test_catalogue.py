@@ -7,6 +7,7 @@ import pytest
 
 from accel_magic import explain
 from accel_magic.diagnose.engine import RULES
+from accel_magic.diagnose.findings import word
 from accel_magic.render.diagnosis import diagnosis_view, page_view
 
 each_rule = pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
@@ -37,12 +38,13 @@ def test_near_misses_give_nothing(rule):
 
 @each_rule
 def test_our_own_words_give_nothing(rule):
-    assert explain(page_view(rule.page).text()) == []
-    assert explain("\n".join([*rule.page.findings, *rule.page.fixes])) == []
+    page = word(rule.page)
+    assert explain(page_view(page).text()) == []
+    assert explain("\n".join([*page.findings, *page.fixes])) == []
     for sign in rule.signs:
         diagnosis = explain(sign.example)[0]
         words = "\n".join([diagnosis.title, *diagnosis.evidence, *diagnosis.fixes])
-        for text in (diagnosis_view(diagnosis, rule.page).text(), repr(diagnosis), words):
+        for text in (diagnosis_view(diagnosis, page).text(), repr(diagnosis), words):
             assert explain(text) == [], text
 
 

@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from accel_magic.diagnose.findings import Finding, word
 from accel_magic.model.diagnosis import Diagnosis
-from accel_magic.model.holders import Growth, Holder, Holders, itemized
+from accel_magic.model.holders import NARROWER, Growth, Holder, Holders, itemized
 from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.units import MIB, format_bytes, format_seconds, format_whole_seconds
 
@@ -65,7 +66,8 @@ def with_holder(
             return holder.bytes * items // holder.length, items
         return holder.bytes - before.bytes, items
 
-    found = itemized(later.on(growth.device))
+    # A traceback as a whole holds one step's work, which is no leak.
+    found = [h for h in itemized(later.on(growth.device)) if h.kind != "traceback" or h.function]
     grower = max(found, key=gained, default=None)
     if grower and gained(grower)[0] > growth.bytes_per_s * growth.seconds / 50:
         return growth._replace(holder=grower, holder_certain=True)
@@ -100,7 +102,7 @@ def explain_growth(growth: Growth, *, ended: bool) -> Diagnosis:
         findings.append(f"What grew is {likely}{holder.label}: {holder.what}{size}.")
     elif ended:
         findings.append("No variable was seen to grow: a library or a child process may keep it.")
-    return Diagnosis(
+    finding = Finding(
         "memory-growth",
         f"{name} grew by {rate} in this cell"
         if ended
@@ -122,6 +124,7 @@ def explain_growth(growth: Growth, *, ended: bool) -> Diagnosis:
             growth_fix(holder),
         ),
     )
+    return word(finding)
 
 
 def format_rate(bytes_per_s: float) -> str:
@@ -133,6 +136,13 @@ def format_rate(bytes_per_s: float) -> str:
 def growth_fix(holder: Holder | None) -> str:
     if holder is None:
         return "look for a list, a dict or a running total that gains something at every step"
+    if holder.form == "figures":
+        return 'call `plt.close()` after each figure is saved or shown, and `plt.close("all")` now'
+    if holder.weights:
+        return (
+            f"keep only scores in {holder.label}: write each model to disk with"
+            " `torch.save(model.state_dict(), path)`, and keep neither it nor its optimizer"
+        )
     if holder.graphs and holder.form == "array":
         return f"add `loss.item()` to {holder.label}: `loss` itself keeps every step's graph"
     if holder.graphs and holder.scalars:
@@ -147,4 +157,10 @@ def growth_fix(holder: Holder | None) -> str:
     if holder.device != HOST:
         how = _TO_RAM.get(holder.library, "x.cpu()")
         return f"move what you add to {holder.label} into RAM first, as with `{how}`"
+    if holder.item_layout and (narrower := NARROWER.get(holder.item_layout.dtype or "")):
+        return (
+            f"{holder.label} holds {holder.item_layout.dtype} arrays: convert each to {narrower} as"
+            f" you add it, which makes {format_bytes(holder.bytes)} into"
+            f" {format_bytes(holder.bytes // 2)}"
+        )
     return f"keep less in {holder.label}: store a summary, or write each piece to disk"

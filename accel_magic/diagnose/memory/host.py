@@ -7,10 +7,10 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from accel_magic.diagnose.parsers import HostRefusal, numpy, python, torch
-from accel_magic.diagnose.rule import MOST_FIXES, known, release_fix, wrapping_notes
+from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, known
+from accel_magic.diagnose.parsers import HostRefusal
 from accel_magic.diagnose.shapes import Array, tensor_on_line
-from accel_magic.model.diagnosis import Diagnosis, Evidence, Location, Share
+from accel_magic.model.diagnosis import Evidence, Location
 from accel_magic.model.holders import itemized
 from accel_magic.model.readings import HOST, DeviceStatus
 from accel_magic.model.units import GIB, format_bytes
@@ -18,9 +18,14 @@ from accel_magic.model.units import GIB, format_bytes
 _BEYOND_ANY_MACHINE = 4096 * GIB
 _FACTORY_CALL = re.compile(r"\b(?:zeros|ones|empty|full|eye|identity|rand\w*|normal)\(")
 _OUTER_PRODUCT = re.compile(r"@|\b(?:outer|kron|dot|matmul|einsum|\w?dist)\(")
-_CHECK_SIZES = "check the sizes: this much usually means a wrong shape or broadcast"
-_IN_PIECES = "load or compute the data a piece at a time, and keep only what you need of each"
-_SMALLER = "use a smaller batch or input: freeing memory cannot help"
+_CHECK_SIZES = Fix(
+    FixKind.SMALLER_REQUEST, "check the sizes: this much usually means a wrong shape or broadcast"
+)
+_IN_PIECES = Fix(
+    FixKind.SMALLER_REQUEST,
+    "load or compute the data a piece at a time, and keep only what you need of each",
+)
+_SMALLER = Fix(FixKind.SMALLER_BATCH, "use a smaller batch or input: freeing memory cannot help")
 _LIMIT_NAMES = {
     "machine": "this machine's RAM",
     "cgroup": "the limit of this container or job",
@@ -28,50 +33,38 @@ _LIMIT_NAMES = {
 }
 
 
-class _Room(NamedTuple):
+class Room(NamedTuple):
+    """A limit on RAM, and what is left below it."""
+
     total: int
     free: int
     name: str
     is_address_space: bool = False
 
 
-def explain_host_refusal(evidence: Evidence) -> Diagnosis | None:
-    failure = evidence.failure
-    refusals = (parser.host_refusal(failure.text) for parser in (numpy, torch, python))
-    refusal = next(filter(None, refusals), None)
-    if refusal is None:
-        return None
-    array = refusal.array or tensor_on_line(failure.location, refusal.requested, slack=0)
-    room = _room(evidence.devices.get(HOST), refusal.requested)
-    kept = evidence.kept.get(HOST, ())
+def refusal_finding(refusal: HostRefusal, evidence: Evidence, room: Room | None) -> Finding:
+    """What the request and the room that is left say."""
+    location = evidence.failure.location
+    array = refusal.array or tensor_on_line(location, refusal.requested, slack=0)
     added = evidence.added_bytes.get(HOST) or 0
     added = added if room and added > max(room.total / 10, refusal.requested or 0) else 0
-    fixes = _fixes(refusal.requested, array, room, kept, failure.location)
+    fixes = _fixes(refusal.requested, array, room, location)
     if broadcast := _broadcast(evidence, refusal.requested):
         fixes = [broadcast, fixes[-1]]
-    elif added:
-        fixes.insert(
-            0, "keep less while this cell runs: look for a list or a table that grows in a loop"
-        )
-    return Diagnosis(
+    sizes = known(total_bytes=room.total, free_bytes=room.free) if room else {}
+    return Finding(
         code="host-oom",
         title=_title(refusal, room),
-        facts=known(
-            requested_bytes=refusal.requested,
-            total_bytes=room.total if room else None,
-            free_bytes=room.free if room else None,
-            shape=list(array.shape) if array else None,
-            dtype=array.dtype if array else None,
-        ),
-        location=failure.location,
+        facts=known(requested_bytes=refusal.requested)
+        | sizes
+        | replace(refusal, array=array).facts,
+        location=location,
         findings=(_request(refusal, array), *_findings(room, added)),
-        kept=kept,
-        notes=tuple(wrapping_notes(failure)),
-        fixes=tuple(fixes[:MOST_FIXES]),
+        fixes=tuple(fixes),
     )
 
 
-def _room(host: DeviceStatus | None, requested: int | None) -> _Room | None:
+def room_left(host: DeviceStatus | None, requested: int | None) -> Room | None:
     """The limit with the least room left."""
     if host is None or host.host is None or host.total_bytes is None or host.used_bytes is None:
         return None
@@ -80,11 +73,11 @@ def _room(host: DeviceStatus | None, requested: int | None) -> _Room | None:
     ram_suffices = requested is None or requested <= host.total_bytes
     if limit is not None and used is not None and limit - used < free and ram_suffices:
         name = "this process's address-space limit, `ulimit -v`"
-        return _Room(limit, max(0, limit - used), name, is_address_space=True)
-    return _Room(host.total_bytes, free, _LIMIT_NAMES[host.host.limit_source])
+        return Room(limit, max(0, limit - used), name, is_address_space=True)
+    return Room(host.total_bytes, free, _LIMIT_NAMES[host.host.limit_source])
 
 
-def _title(refusal: HostRefusal, room: _Room | None) -> str:
+def _title(refusal: HostRefusal, room: Room | None) -> str:
     if refusal.requested is None:
         return f"{refusal.library} could not get the RAM that it asked for"
     size = format_bytes(refusal.requested)
@@ -102,17 +95,15 @@ def _more_than_all(requested: int, total: int) -> str:
     return f"one request for {size} is more than all {format_bytes(total)} of RAM"
 
 
-def beyond_all_ram(diagnosis: Diagnosis, host: DeviceStatus | None) -> Diagnosis | None:
+def beyond_all_ram(finding: Finding, host: DeviceStatus | None) -> Finding:
     """Another library's refusal, where the machine's size rules out its usual advice."""
-    requested, total = diagnosis.facts.get("requested_bytes"), host.total_bytes if host else None
-    if "total_bytes" in diagnosis.facts or not (isinstance(requested, int) and total):
-        return None
-    if requested <= total:
-        return None
+    requested, total = finding.size("requested"), host.total_bytes if host else None
+    if "total_bytes" in finding.facts or not (requested and total and requested > total):
+        return finding
     return replace(
-        diagnosis,
+        finding,
         title=_more_than_all(requested, total),
-        facts={**diagnosis.facts, "total_bytes": total},
+        facts={**finding.facts, "total_bytes": total},
         fixes=(_CHECK_SIZES if requested > 10 * total else _SMALLER, _IN_PIECES),
     )
 
@@ -128,7 +119,7 @@ def _request(refusal: HostRefusal, array: Array | None) -> str:
     return f"{asked}."
 
 
-def _findings(room: _Room | None, added: int) -> list[str]:
+def _findings(room: Room | None, added: int) -> list[str]:
     if room is None:
         return []
     found = [f"This cell had already added {format_bytes(added)}."] if added else []
@@ -137,30 +128,25 @@ def _findings(room: _Room | None, added: int) -> list[str]:
 
 
 def _fixes(
-    requested: int | None,
-    array: Array | None,
-    room: _Room | None,
-    kept: tuple[Share, ...],
-    location: Location | None,
-) -> list[str]:
-    fixes = []
+    requested: int | None, array: Array | None, room: Room | None, location: Location | None
+) -> list[Advice]:
+    fixes: list[Advice] = []
     if requested is None and room and room.free > room.total / 2:
-        fixes.append("check the sizes: with this much free, it likely asked for a lot")
+        fixes.append(_less("check the sizes: with this much free, it likely asked for a lot"))
     if requested and requested > (10 * room.total if room else _BEYOND_ANY_MACHINE):
         fixes.append(_check_shape(array, location))
     last_straw = array and room and array.bytes < room.total / 20
     narrower = array.narrower() if array and not last_straw else None
     if narrower and narrower.bytes <= (room.free if room else _BEYOND_ANY_MACHINE / 16):
-        fixes.append(
-            f"use {narrower.dtype} if your values allow: that takes {format_bytes(narrower.bytes)}"
-        )
-    held = sum(share.bytes for share in kept)
-    if kept and room and room.free + held >= (requested or 0) and held >= room.total / 20:
-        fixes.append(release_fix(kept[0]))
-    if room and room.is_address_space:
-        fixes.append("raise `ulimit -v` (or the job's virtual memory limit): the RAM has more room")
+        size = format_bytes(narrower.bytes)
+        text = f"use {narrower.dtype} if your values allow: that takes {size}"
+        fixes.append(Fix(FixKind.NARROWER_DTYPE, text))
     fixes.append(_in_pieces(array, room))
     return fixes
+
+
+def _less(text: str) -> Fix:
+    return Fix(FixKind.SMALLER_REQUEST, text)
 
 
 def _broadcast(evidence: Evidence, requested: int | None) -> str | None:
@@ -181,23 +167,23 @@ def _broadcast(evidence: Evidence, requested: int | None) -> str | None:
     return None
 
 
-def _check_shape(array: Array | None, location: Location | None) -> str:
+def _check_shape(array: Array | None, location: Location | None) -> Fix:
     spelt_out = location and _FACTORY_CALL.search(location.source)
     if array and not spelt_out and len(array.shape) == 2 and array.shape[0] == array.shape[1]:
-        return (
+        return _less(
             "check that a square is meant: it can come from pairing every row with every other,"
             " one-hot encoding an ID, or combining a column with a row"
         )
     return _CHECK_SIZES
 
 
-def _in_pieces(array: Array | None, room: _Room | None) -> str:
+def _in_pieces(array: Array | None, room: Room | None) -> Fix:
     if array and room and array.bytes > room.free:
         rows = room.free // 2 // (array.bytes // array.shape[0])
         if rows:
             round_rows = int(str(rows)[0]) * 10 ** (len(str(rows)) - 1)
             size = format_bytes(array.bytes // array.shape[0] * round_rows)
-            return (
+            return _less(
                 f"work on a slice at a time: {round_rows:,} along the first axis would take {size}"
             )
     return _IN_PIECES

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from accel_magic.diagnose.findings import Advice, Finding, word
 from accel_magic.diagnose.memory.growth import format_rate, growth_fix
-from accel_magic.diagnose.memory.holders import largest, narrowing_fixes
-from accel_magic.diagnose.rule import MOST_FIXES
+from accel_magic.diagnose.memory.holders import largest, too_wide
+from accel_magic.diagnose.memory.widening import Widening
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder, Holders, itemized
 from accel_magic.model.readings import HOST
@@ -21,22 +22,32 @@ def on_host(holders: Sequence[Holder]) -> list[Holder]:
     return [holder for holder in holders if holder.device == HOST]
 
 
-def savings(holders: Sequence[Holder], limit: int) -> list[str]:
+def savings(
+    holders: Sequence[Holder], limit: int, widening: Widening | None = None
+) -> list[Advice]:
     holders = on_host(holders)
-    fixes = narrowing_fixes(holders, limit // 20)
+    fixes: list[Advice] = []
+    if widening and widening.bytes > limit / 10:
+        fixes += widening.fixes(int(0.9 * limit) - sum(holder.bytes for holder in holders))
     top = next(iter(itemized(holders)), None)
     if top and (top.length or 0) >= 10 and top.bytes > limit / 4:
         fixes.append(growth_fix(top))
     elif stored := next((h for h in holders if h.graphs and (h.length or 0) >= 10), None):
         fixes.append(growth_fix(stored))
+    # An array that is small beside the largest holder is a bystander.
+    for wide in too_wide(holders, max(limit // 20, top.bytes // 4 if top else 0))[:1]:
+        fixes += filter(None, [wide.layout and wide.layout.narrowing(wide.name, wide.bytes)])
     return [*fixes, _IN_PIECES]
 
 
-def explain_pressure(pressure: RamPressure, counted: Holders | None) -> Diagnosis:
+def explain_pressure(
+    pressure: RamPressure, counted: Holders | None, widening: Widening | None
+) -> Diagnosis:
     used, limit, own, guarded, after_failure = pressure
     holders = counted.on(HOST) if counted else []
-    fixes = savings(holders, limit)[:2]
+    fixes = savings(holders, limit, widening)
     findings = [f"{format_bytes(used)} of {format_bytes(limit)} is in use and cannot be reclaimed."]
+    findings += [widening.finding] if widening and widening.bytes > limit / 10 else []
     unnamed = own - sum(holder.bytes for holder in holders)
     if own < used / 2:
         findings.append(f"Only {format_bytes(own)} of it is this kernel's.")
@@ -46,15 +57,16 @@ def explain_pressure(pressure: RamPressure, counted: Holders | None) -> Diagnosi
     elif counted and after_failure and unnamed > limit / 10:
         findings.append(f"No variable leads to {format_bytes(unnamed)} of it.")
         fixes.insert(0, "run `%accel free`: what an earlier error left may not have been collected")
-    return Diagnosis(
+    finding = Finding(
         "memory-pressure",
         f"RAM is {used / limit:.0%} full, and the kernel can be killed when it runs out",
         severity="warning",
         facts={"used_bytes": used, "total_bytes": limit},
         findings=tuple(findings),
         held=largest(holders),
-        fixes=tuple(fixes[:MOST_FIXES] if guarded else [*fixes[:2], GUARD]),
+        fixes=tuple(fixes if guarded else [*fixes[:2], GUARD]),
     )
+    return word(finding)
 
 
 def explain_guard(
@@ -87,7 +99,7 @@ def explain_guard(
     notes = ["the kernel and its variables are intact; `%accel guard off` lets the cell run on"]
     if any(holder.kind == "traceback" and holder.bytes > limit / 50 for holder in holders):
         notes.append("the traceback still holds the cell's work: `%accel free` releases it")
-    return Diagnosis(
+    finding = Finding(
         "host-oom",
         "the guard interrupted this cell, which caught that and ran on"
         if ran_on
@@ -98,3 +110,4 @@ def explain_guard(
         notes=tuple(notes),
         fixes=tuple(savings(holders, limit)),
     )
+    return word(finding)

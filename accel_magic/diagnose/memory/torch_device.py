@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.memory import device_fixes
 from accel_magic.diagnose.memory.device_budget import Budget, Reason
-from accel_magic.diagnose.parsers import DeviceRefusal, torch
-from accel_magic.diagnose.rule import MOST_FIXES, known, wrapping_notes
+from accel_magic.diagnose.parsers import DeviceRefusal
 from accel_magic.diagnose.shapes import tensor_on_line
-from accel_magic.model.diagnosis import Diagnosis, Evidence, Share
+from accel_magic.model.diagnosis import Evidence, Share
 from accel_magic.model.units import MIB, format_bytes
 
 _CAUSES = {
@@ -23,41 +23,28 @@ def _size(size: int | None) -> str:
     return format_bytes(size, decimals=2)
 
 
-def explain_torch_refusal(evidence: Evidence) -> Diagnosis | None:
-    failure = evidence.failure
-    refusal = torch.device_refusal(failure.text)
-    if refusal is None:
-        return None
-    budget = Budget(refusal)
+def torch_finding(refusal: DeviceRefusal, evidence: Evidence, device: str) -> Finding:
+    """What PyTorch's own figures say."""
+    budget, location = Budget(refusal), evidence.failure.location
     reason = budget.reason
     rivals = device_fixes.other_frameworks(evidence)
     if reason is Reason.OTHER_PROCESS and budget.own_overhead is None and rivals:
         reason = Reason.UNSETTLED  # an older message cannot tell another process from these
-    device_id = f"{'xpu' if refusal.backend == 'XPU' else 'gpu'}{refusal.index or 0}"
-    kept = evidence.kept.get(device_id, ())
     slack = min(_ROUNDING_BYTES, (refusal.requested or 0) // 10)
-    tensor = tensor_on_line(failure.location, refusal.requested, slack)
-    situation = device_fixes.Situation(evidence, budget, device_id, kept, tensor)
-    return Diagnosis(
+    tensor = tensor_on_line(location, refusal.requested, slack)
+    listed = [entry for entry in refusal.processes if entry != budget.own_entry]
+    others = device_fixes.process_shares(evidence.devices.get(device), listed)
+    return Finding(
         code="device-oom",
         cause=_CAUSES.get(reason),
         title=_title(budget, reason),
-        facts=known(
-            device_index=refusal.index,
-            requested_bytes=refusal.requested,
-            total_bytes=refusal.total,
-            free_bytes=refusal.free,
-            allocated_bytes=refusal.allocated,
-            reserved_bytes=None if refusal.cached is None else budget.reserved,
-            allowed_bytes=refusal.allowed,
-        ),
-        location=failure.location,
+        facts=refusal.facts,
+        location=location,
         findings=(_request(refusal), *([f"That is {tensor.arithmetic()}."] if tensor else [])),
         breakdown=() if reason is Reason.TOO_LARGE else _breakdown(budget),
-        kept=kept,
-        processes=device_fixes.other_processes(situation) if reason is Reason.OTHER_PROCESS else (),
-        notes=(*wrapping_notes(failure), *device_fixes.notes(situation, reason)),
-        fixes=tuple(device_fixes.fixes(situation, reason)[:MOST_FIXES]),
+        processes=others if reason is Reason.OTHER_PROCESS else (),
+        notes=tuple(device_fixes.notes(budget, reason)),
+        fixes=tuple(device_fixes.fixes(budget, reason, evidence, device, tensor)),
     )
 
 
@@ -87,6 +74,12 @@ def _title(budget: Budget, reason: Reason) -> str:
             return f"{gpu} has enough unused memory, but in pieces too small for this request"
         case Reason.FULL if (refusal.allocated or 0) >= 0.75 * (refusal.total or 0):
             return f"{gpu} is full, and live tensors hold {part(refusal.allocated)} of it"
+        case Reason.FULL if (refusal.allocated or 0) + (refusal.requested or 0) < 0.9 * (
+            refusal.total or 0
+        ):
+            return (
+                f"{gpu} has {_size(refusal.free)} free, too little for {_size(refusal.requested)}"
+            )
         case Reason.FULL:
             return (
                 f"{gpu} cannot fit {_size(refusal.requested)} on top of"

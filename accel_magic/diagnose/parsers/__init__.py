@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from accel_magic.diagnose.findings import known
 from accel_magic.diagnose.shapes import Array
 from accel_magic.model.units import parse_size
 
@@ -31,12 +32,29 @@ class DeviceRefusal:
     absurd: bool = False
     capped: bool = False
 
+    @property
+    def facts(self) -> dict[str, object]:
+        return known(
+            device_index=self.index,
+            requested_bytes=self.requested,
+            total_bytes=self.total,
+            free_bytes=self.free,
+            allocated_bytes=self.allocated,
+            reserved_bytes=None if self.cached is None else (self.allocated or 0) + self.cached,
+            allowed_bytes=self.allowed,
+        )
+
 
 @dataclass(frozen=True)
 class HostRefusal:
     library: str
     requested: int | None = None
     array: Array | None = None
+
+    @property
+    def facts(self) -> dict[str, object]:
+        shape, dtype = (list(self.array.shape), self.array.dtype) if self.array else (None, None)
+        return known(requested_bytes=self.requested, shape=shape, dtype=dtype)
 
 
 def find_size(pattern: str, text: str) -> int | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis
 
 _SOURCE = "PyTorch, serialization.py"
 _MAP = 'load it with `torch.load(path, map_location="cpu")`, then move the model to your device'
@@ -22,7 +22,7 @@ _orbax = partial(
 )
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="checkpoint-needs-device",
         title="the file was saved from a device that this process does not have",
         findings=(

@@ -1,10 +1,10 @@
 """cpu-fallback: from a warning, or as a verdict from `diagnose/speed`."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    Diagnosis(
+    Finding(
         code="cpu-fallback",
         title="an operation runs on the CPU in the middle of each step",
         severity="warning",

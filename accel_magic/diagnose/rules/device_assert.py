@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule, Sign
 from accel_magic.diagnose.wordings import NOT_PROSE, by_number
-from accel_magic.model.diagnosis import Diagnosis
 
 _LOCATE = (
     "run one batch with the model and data on the CPU, where the error names the bad value and"
@@ -41,7 +41,7 @@ _error = partial(
 )
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="device-assert",
         title="a check inside a GPU kernel failed",
         findings=(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis
 
 _CUDA = "CUDA, driver_types.h, cuda.h and the runtime's error texts"
 _REPORTS = "JAX and torch_xla, public bug reports"
@@ -40,7 +40,7 @@ _mps = partial(
 )
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="device-busy",
         title="another process has the device",
         findings=(

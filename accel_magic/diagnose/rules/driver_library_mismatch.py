@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import (
     CARRIES_ON,
@@ -11,7 +12,6 @@ from accel_magic.diagnose.wordings import (
     numbered,
     unnamed_by_numba,
 )
-from accel_magic.model.diagnosis import Diagnosis
 
 _VERSION = r"\d+(?:\.\d+)+"
 _BOTH = (
@@ -28,7 +28,7 @@ _COMBINATION = "unsupported display driver"
 _FORWARD = "forward compatibility was attempted"
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="driver-library-mismatch",
         title="the two halves of the NVIDIA driver are of different versions",
         findings=(

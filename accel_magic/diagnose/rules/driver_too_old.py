@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import (
     CARRIES_ON,
@@ -15,7 +16,6 @@ from accel_magic.diagnose.wordings import (
     printed_by,
     raised,
 )
-from accel_magic.model.diagnosis import Diagnosis
 
 
 def _torch_facts(groups: Mapping[str, str]) -> dict[str, object]:
@@ -57,7 +57,7 @@ _torch = partial(
 )
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="driver-too-old",
         title="the NVIDIA driver is too old for this CUDA build",
         findings=(

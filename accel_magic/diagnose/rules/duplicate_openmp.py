@@ -1,7 +1,7 @@
 """duplicate-openmp: two copies of the OpenMP runtime met in one process."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis
 
 _ONE_SOURCE = (
     "make a new environment, and install NumPy, your framework and the rest from one source: all"
@@ -9,7 +9,7 @@ _ONE_SOURCE = (
 )
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="duplicate-openmp",
         title="two packages each brought their own copy of OpenMP",
         findings=(

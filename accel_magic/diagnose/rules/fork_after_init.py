@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis
 
 _XLA = "torch_xla, public bug reports"
 _UNTOUCHED = (
@@ -30,7 +30,7 @@ _likely = partial(
 )
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="fork-after-init",
         title="a worker process was forked after the device had been started",
         findings=(

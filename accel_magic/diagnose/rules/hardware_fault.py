@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import RAISED
-from accel_magic.model.diagnosis import Diagnosis
 
 _CUDA = "CUDA, driver_types.h, cuda.h and the runtime's error texts"
 _DRIVER = "NVIDIA driver, public bug reports"
@@ -55,7 +55,7 @@ _ADDRESS = r" \([^)]{1,30}\): "
 _FATAL = r"(?!, \w+ Nonfatal)"  # a link that recovered by itself
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="hardware-fault",
         title="the GPU or its driver has failed",
         findings=(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import NOT_PROSE, by_number
-from accel_magic.model.diagnosis import Diagnosis
 
 _CUDA = "CUDA, driver_types.h, cuda.h and the runtime's error texts"
 _METAL = "Metal, public bug reports about MLX"
@@ -80,7 +80,7 @@ _ALSO_ON_CPUS = {
 }
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="illegal-access",
         title="a GPU kernel touched memory that is not its own",
         findings=(

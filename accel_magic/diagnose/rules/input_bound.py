@@ -1,10 +1,10 @@
 """input-bound: a verdict on a running cell, from `diagnose/speed`. No message shows it."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    Diagnosis(
+    Finding(
         code="input-bound",
         title="the accelerator is waiting for its input",
         severity="warning",

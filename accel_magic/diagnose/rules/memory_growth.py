@@ -1,10 +1,10 @@
 """memory-growth: memory is climbing toward its limit. It is seen in samples, not in a message."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    Diagnosis(
+    Finding(
         code="memory-growth",
         title="memory is climbing steadily toward its limit",
         severity="warning",

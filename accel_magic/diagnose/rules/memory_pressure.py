@@ -1,10 +1,10 @@
 """memory-pressure: RAM is near its limit now. It is seen in samples, not in a message."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    Diagnosis(
+    Finding(
         code="memory-pressure",
         title="RAM is nearly full",
         severity="warning",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis
 
 _SHAPES = "keep shapes the same: pad inputs to a few fixed lengths, and drop a short last batch"
 _ONCE = "create the compiled function or the model once, outside the loop"
@@ -19,7 +19,7 @@ _xla = partial(
 )
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="recompiling",
         title="the same function is being compiled again and again",
         severity="warning",

@@ -1,7 +1,7 @@
 """shared-memory-full: /dev/shm had no room for data passed between processes."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
-from accel_magic.model.diagnosis import Diagnosis
 
 _ENLARGE = (
     "enlarge /dev/shm: start Docker with `--shm-size=8g` or `--ipc=host`; on Kubernetes, mount an"
@@ -18,7 +18,7 @@ _LIKELY = "a loader's worker died, likely because shared memory (/dev/shm) is fu
 _OTHER_REASON = r"Too many open files|Permission denied|No such file|File exists|Read-only"
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="shared-memory-full",
         title="shared memory (/dev/shm) had no room for data passed between processes",
         findings=(

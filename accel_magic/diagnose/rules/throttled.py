@@ -1,10 +1,10 @@
 """throttled: a verdict on a running cell, from `diagnose/speed`. No message shows it."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    Diagnosis(
+    Finding(
         code="throttled",
         title="the GPU is slowing itself down",
         severity="warning",

@@ -1,8 +1,8 @@
 """unsupported-cpu: a package uses instructions that this processor lacks."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import SHELL, reported, translated
-from accel_magic.model.diagnosis import Diagnosis
 
 _OTHER_BUILD = (
     "install a build made for this processor: conda-forge's, an older release, or one from source"
@@ -47,7 +47,7 @@ def _polars(anchor: str, example: str) -> Sign:
 
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="unsupported-cpu",
         title="a package was built for instructions that this processor lacks",
         findings=(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.setup import remedies
-from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import counted
 from accel_magic.model.setup import Setup
 
@@ -14,11 +14,11 @@ _TORCH_ON_THE_CPU = (
 )
 
 
-def why_no_gpu(setup: Setup, framework: object = None) -> Diagnosis | None:
+def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
     """None where the driver shows a usable card, or has not answered. `framework` asked for one."""
     driver = setup.driver
     if driver.state == "mismatch":
-        return Diagnosis(
+        return Finding(
             "driver-library-mismatch",
             "the NVIDIA driver that is running is not the one that is installed",
             findings=("The driver's library refuses to start, so no program can use the GPU.",),
@@ -26,7 +26,7 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Diagnosis | None:
         )
     if driver.cards and not setup.visible:
         cards = " and ".join(counted(driver.cards))
-        return Diagnosis(
+        return Finding(
             "no-device",
             f"every GPU is hidden by `{_VARIABLE}`",
             cause="hidden",
@@ -44,7 +44,7 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Diagnosis | None:
         return None
     hosted = remedies.choose_accelerator(setup, "a GPU")
     if not hosted and (setup.nvidia_on_bus or driver.state == "not-loaded"):
-        return Diagnosis(
+        return Finding(
             "no-device",
             "there is no working NVIDIA driver here",
             cause="no-driver",
@@ -56,7 +56,7 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Diagnosis | None:
         )
     askers = (framework,) if framework else setup.imported
     elsewhere = "use a machine with an NVIDIA GPU; on a cluster, ask for one with the job"
-    return Diagnosis(
+    return Finding(
         "no-device",
         "this session has no GPU attached" if hosted else "no NVIDIA GPU was found on this machine",
         cause="no-gpu",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from accel_magic.diagnose.findings import Finding, known
 from accel_magic.diagnose.memory.pools import GREEDY
-from accel_magic.diagnose.rule import MOST_FIXES, known
 from accel_magic.diagnose.setup import copies, remedies
 from accel_magic.diagnose.setup.absence import why_no_gpu
 from accel_magic.diagnose.setup.compatibility import (
@@ -15,14 +15,13 @@ from accel_magic.diagnose.setup.compatibility import (
     numbers,
 )
 from accel_magic.diagnose.setup.remedies import NAMES
-from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.setup import Installed, Setup
 from accel_magic.model.units import MIB, format_bytes
 
 _SMALL_SHM_BYTES = 256 * MIB
 
 
-def check(setup: Setup) -> list[Diagnosis]:
+def check(setup: Setup) -> list[Finding]:
     """Errors first. A machine with no accelerator at all is healthy."""
     absent = why_no_gpu(setup)
     found = [absent] if absent and absent.cause != "no-gpu" else []
@@ -33,7 +32,7 @@ def check(setup: Setup) -> list[Diagnosis]:
     return sorted(found, key=lambda diagnosis: diagnosis.severity != "error")
 
 
-def _check_build(setup: Setup, build: Installed) -> Iterator[Diagnosis]:
+def _check_build(setup: Setup, build: Installed) -> Iterator[Finding]:
     name = f"{NAMES[build.name]} {build.version}".strip()
     install = remedies.install_gpu_build(setup, build.name)
     generic = [f"install a build of {NAMES[build.name]} that supports this driver and card"]
@@ -42,7 +41,7 @@ def _check_build(setup: Setup, build: Installed) -> Iterator[Diagnosis]:
         spare = build.name not in setup.imported and any(
             b.gpu_build for b in setup.installed.values()
         )
-        yield Diagnosis(
+        yield Finding(
             "cpu-only-build",
             f"{name} is a CPU-only build, so it cannot use the {setup.visible[0].name}",
             severity="warning" if spare else "error",
@@ -50,7 +49,7 @@ def _check_build(setup: Setup, build: Installed) -> Iterator[Diagnosis]:
             fixes=(*remedies.fresh_start(setup), *(install or generic)),
         )
     if not driver_runs(setup.driver.cuda_version, build.cuda_version):
-        yield Diagnosis(
+        yield Finding(
             "driver-too-old",
             f"{name} is built for CUDA {build.cuda_version}, which this driver cannot run",
             facts=known(
@@ -67,7 +66,7 @@ def _check_build(setup: Setup, build: Installed) -> Iterator[Diagnosis]:
             other_card = (
                 remedies.choose_accelerator(setup, "a T4 GPU") if card.capability < (7, 5) else []
             )
-            yield Diagnosis(
+            yield Finding(
                 "unsupported-architecture",
                 f"{name} has no code for the {card.name}",
                 facts={"framework": build.name},
@@ -80,7 +79,7 @@ def _check_build(setup: Setup, build: Installed) -> Iterator[Diagnosis]:
     yield from _cudnn(setup, build, name)
 
 
-def _cudnn(setup: Setup, build: Installed, name: str) -> Iterator[Diagnosis]:
+def _cudnn(setup: Setup, build: Installed, name: str) -> Iterator[Finding]:
     needed = build.cudnn_version
     if needed is None or "libcudnn" not in setup.libraries:
         return
@@ -101,27 +100,25 @@ def _cudnn(setup: Setup, build: Installed, name: str) -> Iterator[Diagnosis]:
     )
     fixes = copies.path_fix(shown, right) or remedies.install_library(setup, "libcudnn", needed)
     have = f"the one that it would load is {loaded}" if loaded else "none can be found"
-    yield Diagnosis(
+    yield Finding(
         "library-version-mismatch" if loaded else "library-missing",
         f"{name} needs cuDNN {needed}, and {have}",
         facts=known(
             framework=build.name, library="cudnn", loaded_version=loaded, expected_version=needed
         ),
         findings=tuple(copies.describe(found, shown)),
-        fixes=(*(fixes or [f"install cuDNN {numbers(needed)[0]}"]), *remedies.fresh_start(setup))[
-            :MOST_FIXES
-        ],
+        fixes=(*(fixes or [f"install cuDNN {numbers(needed)[0]}"]), *remedies.fresh_start(setup)),
     )
 
 
-def _tpu(setup: Setup) -> Iterator[Diagnosis]:
+def _tpu(setup: Setup) -> Iterator[Finding]:
     has_library = any(name.startswith("libtpu") for name in setup.packages)
     if setup.tpu_chips and not has_library and not setup.environment.get("TPU_LIBRARY_PATH"):
         extra, package = (
             ("torch_xla", "torch-xla") if "torch-xla" in setup.packages else ("jax", "jax")
         )
         pin = f"=={setup.packages[package]}" if package in setup.packages else ""
-        yield Diagnosis(
+        yield Finding(
             "library-missing",
             "this machine has a TPU, but `libtpu`, which drives it, is not installed",
             facts={"library": "libtpu"},
@@ -129,7 +126,7 @@ def _tpu(setup: Setup) -> Iterator[Diagnosis]:
         )
 
 
-def _preallocation(setup: Setup) -> Iterator[Diagnosis]:
+def _preallocation(setup: Setup) -> Iterator[Finding]:
     environment = {name: value.lower() for name, value in setup.environment.items()}
     tamed = {
         "tensorflow": environment.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true",
@@ -144,7 +141,7 @@ def _preallocation(setup: Setup) -> Iterator[Diagnosis]:
         if name in setup.imported or setup.platform == "other"
     ]
     if setup.visible and len(greedy) == 2:
-        yield Diagnosis(
+        yield Finding(
             "device-oom",
             "TensorFlow and JAX each take most of the GPU, so together they will not fit",
             cause="preallocated",
@@ -154,10 +151,10 @@ def _preallocation(setup: Setup) -> Iterator[Diagnosis]:
         )
 
 
-def _shared_memory(setup: Setup) -> Iterator[Diagnosis]:
+def _shared_memory(setup: Setup) -> Iterator[Finding]:
     size = setup.shm_total_bytes
     if size is not None and size < _SMALL_SHM_BYTES and "torch" in setup.installed:
-        yield Diagnosis(
+        yield Finding(
             "shared-memory-full",
             f"`/dev/shm` has only {format_bytes(size)} for the batches of loader workers",
             severity="warning",

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from accel_magic.diagnose.setup.compatibility import numbers
-from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.setup import LibraryCopy
 
 _MOST_OTHERS = 3
 _NVIDIA_LIBRARY = re.compile(r"(?:lib)?(cu[a-z_]+|nv[a-z_]+|nccl)(?:\.so[\d.]*)?", re.I)
 
 
-def stem_of(diagnosis: Diagnosis) -> str | None:
-    """The NVIDIA library that a diagnosis is about, such as "libcudnn"."""
-    match = _NVIDIA_LIBRARY.fullmatch(os.path.basename(str(diagnosis.facts.get("library"))))
+def stem_of(facts: Mapping[str, object]) -> str | None:
+    """The NVIDIA library that a trouble's facts name, such as "libcudnn"."""
+    match = _NVIDIA_LIBRARY.fullmatch(os.path.basename(str(facts.get("library"))))
     return f"lib{match[1]}" if match else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 
+from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.speed.compiling import cpu_fallback, first_compile, recompiling
 from accel_magic.diagnose.speed.starved import input_bound
 from accel_magic.diagnose.speed.unused import device_unused
@@ -19,7 +20,7 @@ def verdict(
     pace: Pace, muted: Container[str], machine: Callable[[], tuple[Status, Setup]]
 ) -> Diagnosis | str | None:
     """A string is a remark, and no trouble. `machine` is slow, and is asked only on suspicion."""
-    rules: dict[str, Callable[[], Diagnosis | None]] = {
+    rules: dict[str, Callable[[], Finding | None]] = {
         "recompiling": lambda: recompiling(pace),
         "cpu-fallback": lambda: cpu_fallback(pace),
         "device-unused": lambda: device_unused(pace, machine),
@@ -27,16 +28,18 @@ def verdict(
         "throttled": lambda: _throttled(pace),
     }
     found = next(filter(None, (rule() for code, rule in rules.items() if code not in muted)), None)
-    return found or (None if "recompiling" in muted else first_compile(pace))
+    if found:
+        return word(found)
+    return None if "recompiling" in muted else first_compile(pace)
 
 
-def _throttled(pace: Pace) -> Diagnosis | None:
+def _throttled(pace: Pace) -> Finding | None:
     in_use = pace.share("compute") > 0
     for device in pace.devices:
         working = device.holds_memory and (device.utilization_pct or 0) >= _WORKING_PCT
         if device.throttle and working and (in_use or device.allocating):
             hot = "hot" in device.throttle
-            return Diagnosis(
+            return Finding(
                 "throttled",
                 f"{device.id} is slowing itself down: {device.throttle}",
                 severity="warning",

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from accel_magic.diagnose.rule import known
-from accel_magic.model.diagnosis import Diagnosis
+from accel_magic.diagnose.findings import Finding, known
 from accel_magic.model.speed import Compiled, Pace
 from accel_magic.model.units import format_seconds, shorten
 
@@ -33,7 +32,7 @@ def _repeats(entry: Compiled) -> bool:
     return enough and (entry.steps is None or entry.times >= entry.steps / 10)
 
 
-def recompiling(pace: Pace) -> Diagnosis | None:
+def recompiling(pace: Pace) -> Finding | None:
     repeated = [entry for entry in pace.compiled if _repeats(entry)]
     seconds = min(pace.seconds, sum(entry.seconds for entry in repeated))
     if not repeated or seconds < _NOTABLE_SHARE * pace.seconds:
@@ -53,7 +52,7 @@ def recompiling(pace: Pace) -> Diagnosis | None:
     else:
         reason = "Likely reason: a shape or a Python value differs from call to call."
         fixes = [_SHAPES] if worst.is_primitive else [_SHAPES, _ARRAYS, _ONCE]
-    return Diagnosis(
+    return Finding(
         "recompiling",
         f"{_NAMES[worst.framework]} has compiled {what} {times} in this cell",
         severity="warning",
@@ -94,13 +93,13 @@ def first_compile(pace: Pace) -> str | None:
     return None
 
 
-def cpu_fallback(pace: Pace) -> Diagnosis | None:
+def cpu_fallback(pace: Pace) -> Finding | None:
     counts = sorted(pace.fallbacks.items(), key=lambda item: -item[1])
     if not pace.devices or not counts or counts[0][1] < _FEWEST_FALLBACKS:
         return None
     listed = ", ".join(f"`{_safe(name)}` {count:,} times" for name, count in counts[:3])
     name = _safe(counts[0][0]).removeprefix("aten::")
-    return Diagnosis(
+    return Finding(
         "cpu-fallback",
         f"torch_xla runs `{name}` on the CPU, and the device waits each time",
         severity="warning",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable
 
-from accel_magic.diagnose.rule import MOST_FIXES, known
-from accel_magic.model.diagnosis import Diagnosis, Location
+from accel_magic.diagnose.findings import Finding, known
+from accel_magic.model.diagnosis import Location
 from accel_magic.model.readings import Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import Feeder, Pace
@@ -17,7 +17,7 @@ _FEWEST_SAMPLES = 4
 _PREPARE = "do the slow part once beforehand, such as decoding and resizing, and save the result"
 
 
-def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Diagnosis | None:
+def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Finding | None:
     seen = collections.Counter(sample.feeder for sample in pace.samples if sample.feeder)
     feeder = seen.most_common(1)[0][0] if seen else pace.timed_feeder
     used = [device for device in pace.devices if device.holds_memory]
@@ -49,7 +49,7 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Diag
         findings.insert(0, f"{busiest.id} is busy {utilization:.0f}% of the time.")
     if feeder.mount:
         findings.append(f"Its files are on `{feeder.mount}`, a Drive or network mount.")
-    return Diagnosis(
+    return Finding(
         "input-bound",
         f"{busiest.id if busiest else 'the training step'} is waiting for {_name(feeder)}",
         severity="warning",
@@ -63,7 +63,7 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Diag
         ),
         location=Location(*feeder.line) if feeder.line and not _is_in_memory(feeder) else None,
         findings=tuple(findings),
-        fixes=tuple(_fixes(feeder, cores)[:MOST_FIXES]),
+        fixes=tuple(_fixes(feeder, cores)),
     )
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from accel_magic.diagnose.rule import MOST_FIXES
+from accel_magic.diagnose.findings import Advice, Finding
 from accel_magic.diagnose.setup import remedies
 from accel_magic.diagnose.setup.checks import check
-from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import Build, DeviceStatus, Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import DevicePace, Pace
@@ -34,7 +33,7 @@ def _idle(device: DevicePace) -> bool:
     return device.utilization_pct < _IDLE_PCT and not device.allocating
 
 
-def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Diagnosis | None:
+def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Finding | None:
     computing = collections.Counter(g.framework for g in pace.samples if g.doing == "compute")
     if not computing and pace.runs_a_model:
         computing.update(g.framework for g in pace.samples if g.feeder and g.feeder.framework)
@@ -55,14 +54,14 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Di
     if device is None or build is None:
         return None
     cause, finding, fixes = _cause(build, device, bool(hidden), setup)
-    return Diagnosis(
+    return Finding(
         "device-unused",
         f"{remedies.NAMES[build.name]} is computing on the CPU, while {_named(device)} sits idle",
         cause=cause,
         severity="warning",
         facts={"framework": build.name, "device": device.id},
         findings=(finding, *_also_starved(pace)),
-        fixes=tuple(fixes[:MOST_FIXES]),
+        fixes=tuple(fixes),
     )
 
 
@@ -80,13 +79,13 @@ def _named(device: DeviceStatus) -> str:
 
 def _cause(
     build: Build, device: DeviceStatus, hidden: bool, setup: Setup
-) -> tuple[str, str, list[str]]:
+) -> tuple[str, str, Sequence[Advice]]:
     name = remedies.NAMES[build.name]
     kind = "TPU" if device.id.startswith("tpu") else "GPU"
     environment = setup.environment
     if hidden:
         setting = f"CUDA_VISIBLE_DEVICES={environment.get('CUDA_VISIBLE_DEVICES', '')!r}"
-        fixes = ["remove what sets `CUDA_VISIBLE_DEVICES`, and restart the kernel"]
+        fixes: list[Advice] = ["remove what sets `CUDA_VISIBLE_DEVICES`, and restart the kernel"]
         fixes += [f"this {name} is a CPU-only build too: see `%accel doctor`"] * (
             build.gpu_build is False
         )
@@ -103,7 +102,9 @@ def _cause(
         fix = 'run `%pip install "jax[tpu]"`, and restart the kernel'
         return "cpu-only-build", "This JAX has no `libtpu`.", [fix]
     if kind == "GPU" and build.gpu_build is False:
-        fixes = remedies.install_gpu_build(setup, build.name) or [f"install a GPU build of {name}"]
+        fixes = [*remedies.install_gpu_build(setup, build.name)] or [
+            f"install a GPU build of {name}"
+        ]
         finding = f"{name} {build.version} is a CPU-only build."
         return "cpu-only-build", finding, [*fixes, *remedies.fresh_start(setup)]
     if device.state == "owned":
@@ -119,7 +120,7 @@ def _cause(
         finding = f"{name} found no {kind}, " + (
             f"since {broken[0].title}." if broken else "likely since a library did not load."
         )
-        fixes = list(broken[0].fixes) if broken else remedies.install_gpu_build(setup, build.name)
+        fixes = list(broken[0].fixes if broken else remedies.install_gpu_build(setup, build.name))
         return "not-visible-to-framework", finding, [*fixes[:2], "run `%accel doctor`"]
     finding = f"Nothing that this cell computes with is on the {kind}."
     number = device.id.removeprefix("gpu")

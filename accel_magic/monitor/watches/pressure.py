@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.memory.pressure import explain_pressure
+from accel_magic.diagnose.memory.widening import layouts, widening_on
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holders
 from accel_magic.model.readings import HOST
@@ -32,4 +33,6 @@ class PressureWatch:
         if (self.wants_count and not waited) or named <= self._named_bytes * 1.2:
             return None
         self._named_bytes = named
-        return explain_pressure(snapshot.pressure, holders)
+        arrays = {**snapshot.arrays, **layouts(holders.on(HOST) if holders else (), snapshot.line)}
+        made = widening_on(snapshot.line.source, arrays) if snapshot.line else None
+        return explain_pressure(snapshot.pressure, holders, made)

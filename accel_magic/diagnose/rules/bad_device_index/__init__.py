@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.rules.bad_device_index import counts
 from accel_magic.diagnose.rules.bad_device_index.common import LIST
-from accel_magic.model.diagnosis import Diagnosis
 
 _TORCH = "PyTorch, public bug reports"
 _TF = "TensorFlow, public bug reports"
@@ -26,7 +26,7 @@ _ordinal = partial(
 _tensorflow = partial(Sign, fixes=("use a device from `tf.config.list_logical_devices()`", LIST))
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="bad-device-index",
         title="the code asked for a device number that this process does not have",
         findings=(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule, Sign
 from accel_magic.diagnose.rules.collective_failure import coordination, horovod, meeting
 from accel_magic.diagnose.rules.collective_failure.common import (
@@ -11,14 +12,13 @@ from accel_magic.diagnose.rules.collective_failure.common import (
     late,
     lost,
 )
-from accel_magic.model.diagnosis import Diagnosis
 
 _TORCH = "PyTorch, its library's strings"
 _REPORTS = "PyTorch, public bug reports"
 _NCCL = "NCCL, public bug reports"
 _DEBUG = "run again with `NCCL_DEBUG=INFO` in the environment, and read its first warning"
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="collective-failure",
         title="the workers of a multi-device job could not exchange data",
         findings=(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.cpu_only_build import frameworks, packages
 from accel_magic.diagnose.rules.cpu_only_build.common import CHECK
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="cpu-only-build",
         title="the installed build of this library cannot use a GPU",
         findings=(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.device_mismatch import checks, others, pytorch
 from accel_magic.diagnose.rules.device_mismatch.common import MOVE_INPUT, MOVE_MODEL, MOVE_NEW
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="device-mismatch",
         title="one operation was given values on different devices",
         findings=(

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from accel_magic.diagnose.findings import Finding, Fix, FixKind
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.device_oom import (
     drivers,
@@ -13,36 +12,10 @@ from accel_magic.diagnose.rules.device_oom import (
     pytorch,
     tensorflow_xla,
 )
-from accel_magic.model.diagnosis import Diagnosis
-
-_NEARLY_ALL = 0.9
-
-
-def _in_pieces(diagnosis: Diagnosis) -> bool:
-    """A TPU's program needs one unbroken stretch, and the message gives the longest there is."""
-    match [diagnosis.facts.get(f"{name}_bytes") for name in ("reservable", "requested", "free")]:
-        case [int(reservable), int(requested), int(free)]:
-            return reservable < requested <= free
-    return False
-
-
-def _with_cause(diagnosis: Diagnosis) -> Diagnosis:
-    if _in_pieces(diagnosis):
-        return replace(diagnosis, cause="fragmentation", title=tensorflow_xla.IN_PIECES)
-    requested, total, allocated = (
-        diagnosis.facts.get(f"{name}_bytes") for name in ("requested", "total", "allocated")
-    )
-    if diagnosis.cause or not isinstance(requested, int) or not isinstance(total, int) or not total:
-        return diagnosis
-    if requested > total:
-        return replace(diagnosis, cause="request-exceeds-device")
-    if isinstance(allocated, int) and allocated + requested >= _NEARLY_ALL * total:
-        return replace(diagnosis, cause="workload-fills-device")
-    return diagnosis
-
+from accel_magic.diagnose.rules.device_oom.resolve import resolve
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="device-oom",
         title="a GPU or TPU had no room for an allocation",
         findings=(
@@ -67,7 +40,10 @@ RULE = Rule(
             " card, and another framework found it full.",
         ),
         fixes=(
-            "lower the batch size; gradient accumulation keeps the effective batch the same",
+            Fix(
+                FixKind.SMALLER_BATCH,
+                "lower the batch size; gradient accumulation keeps the effective batch the same",
+            ),
             "use mixed precision (`torch.autocast`), or gradient checkpointing, to shrink"
             " activations",
             "store `loss.item()` and not `loss`, which keeps its step's graph alive",
@@ -101,5 +77,5 @@ RULE = Rule(
         "Using CUDA. Lower the batch size if you run out of memory.",
         "AttributeError: module 'torch.cuda' has no attribute 'OutOfMemoryError'",
     ),
-    refine=_with_cause,
+    resolve=resolve,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.parsers import ANY_SIZE
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.device_oom.advice import (
@@ -210,7 +211,7 @@ SIGNS = (
         "[metal::malloc] Attempting to allocate ",
         then=REQUESTED,
         title="one array of {requested_bytes} is more than the Mac's GPU allows in one piece",
-        fixes=("use a smaller batch, image or sequence",),
+        fixes=(Fix(FixKind.SMALLER_BATCH, "use a smaller batch, image or sequence"),),
         example="RuntimeError: [metal::malloc] Attempting to allocate 34359738368 bytes",
         source="MLX, public bug reports",
     ),

@@ -1,7 +1,8 @@
 """PyTorch, on every backend."""
 
-from accel_magic.diagnose.memory.torch_device import explain_torch_refusal
+from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.parsers import ANY_SIZE
+from accel_magic.diagnose.parsers.torch import device_refusal
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.device_oom.advice import (
     ALLOCATED,
@@ -13,13 +14,16 @@ from accel_magic.diagnose.rules.device_oom.advice import (
     TOTAL,
 )
 
-_HALF_PRECISION = "load the model in half precision (`torch.float16`), or choose a smaller one"
+_HALF_PRECISION = Fix(
+    FixKind.SMALLER_MODEL,
+    "load the model in half precision (`torch.float16`), or choose a smaller one",
+)
 
 SIGNS = (
     Sign(
         "out of memory",
         before=r"\b(?:CUDA|HIP|XPU) ",
-        build=explain_torch_refusal,
+        parse=device_refusal,
         example=(
             "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 128.00 MiB. GPU 0 has a"
             " total capacity of 14.74 GiB of which 46.12 MiB is free. Including non-PyTorch memory,"
@@ -30,7 +34,7 @@ SIGNS = (
     ),
     Sign(
         "Allocation on device",
-        build=explain_torch_refusal,
+        parse=device_refusal,
         example="Allocation on device 0 would exceed allowed memory. (out of memory)",
         source="PyTorch, c10/cuda/CUDAMallocAsyncAllocator.cpp",
     ),
@@ -45,13 +49,13 @@ SIGNS = (
     ),
     Sign(
         "error: out of memory",
-        build=explain_torch_refusal,
+        parse=device_refusal,
         example="RuntimeError: CUDA error: out of memory",
         source="PyTorch, c10/cuda/CUDAException.cpp",
     ),
     Sign(
         "runtime error (2)",
-        build=explain_torch_refusal,
+        parse=device_refusal,
         example="RuntimeError: cuda runtime error (2) : out of memory at THCStorage.cu:58",
         source="PyTorch 0.x, THCGeneral.c",
     ),
@@ -74,7 +78,11 @@ SIGNS = (
         then=r"(?P<requested_bytes>\d+\.\d+ [MGT]i?B)",
         title="one tensor of {requested_bytes} is more than the Mac's GPU allows in one piece",
         fixes=(
-            "use a smaller batch, image or sequence: attention grows with the square of its length",
+            Fix(
+                FixKind.SMALLER_BATCH,
+                "use a smaller batch, image or sequence: attention grows with the square of its"
+                " length",
+            ),
             _HALF_PRECISION,
         ),
         example="RuntimeError: Invalid buffer size: 21.40 GB",

@@ -1,5 +1,6 @@
 """TensorFlow, and XLA beneath JAX and torch_xla, on GPUs and TPUs."""
 
+from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.parsers import ANY_SIZE
 from accel_magic.diagnose.parsers.tensorflow import IN_RAM, TENSOR, tensor_facts
 from accel_magic.diagnose.rule import Rank, Sign
@@ -23,7 +24,7 @@ _SHARE_THE_CARD = (
     SMALLER_BATCH,
 )
 _TPU = (
-    "lower the batch size for each core, or the input size",
+    Fix(FixKind.SMALLER_BATCH, "lower the batch size for each core, or the input size"),
     "compute in bfloat16, which halves the activations",
     "shard the model across the cores, or use gradient checkpointing",
 )
@@ -172,6 +173,7 @@ SIGNS = (
         "memory in memory space hbm",
         then=rf"(?:\. Used {REQUESTED} of {TOTAL})?",
         title=_PROGRAM,
+        vendor="google",
         fixes=_TPU,
         example="RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory in memory"
         " space hbm. Used 19.20G of 15.75G hbm. Exceeded hbm capacity by 3.45G.",
@@ -181,6 +183,7 @@ SIGNS = (
         "Exceeded hbm capacity by",
         before=rf"(?:Used {REQUESTED} of {TOTAL} hbm\. )?",
         title=_PROGRAM,
+        vendor="google",
         fixes=_TPU,
         example="Used 17.00G of 15.75G hbm. Exceeded hbm capacity by 1.25G.",
         source="XLA, its pages on errors",
@@ -190,6 +193,7 @@ SIGNS = (
         before=rf"\({REQUESTED}\) ",
         then=rf" \({TOTAL}\)",
         title=_PROGRAM,
+        vendor="google",
         fixes=_TPU,
         example="RESOURCE_EXHAUSTED: the total memory required for HLO temporaries (18.40G) exceeds"
         " available HBM (15.75G)",
@@ -199,6 +203,7 @@ SIGNS = (
         "memory in memory space",
         then=r" (?P<_space>[vs]mem)",
         title="one operation does not fit in the TPU's small on-chip memory, {_space}",
+        vendor="google",
         finding="This is separate from the TPU's main memory, so freeing arrays does not help.",
         fixes=_KERNEL_TOO_LARGE,
         example="RESOURCE_EXHAUSTED: Ran out of memory in memory space vmem. Used 70.10M of 64.00M"
@@ -222,6 +227,7 @@ SIGNS = (
         "would exceed memory (size=",
         then=r"\d+\).{0,200}space=(?P<_space>[vs]mem)",
         title="one block does not fit in the TPU's small on-chip memory, {_space}",
+        vendor="google",
         fixes=_KERNEL_TOO_LARGE,
         example="Allocation (size=33554432) would exceed memory (size=16777216) :: #allocation2"
         " [shape = 'u8[33554432]{0}', space=vmem]",
@@ -233,6 +239,7 @@ SIGNS = (
         rf" {FREE} free\. ",
         cause="fragmentation",
         title=IN_PIECES,
+        vendor="google",
         finding=ASKED_AND_FREE,
         fixes=(START_AFRESH, _TPU[0], _TPU[2]),
         example="RESOURCE_EXHAUSTED: Attempting to allocate 64.00M. That was not possible."
@@ -249,6 +256,7 @@ SIGNS = (
         rf"(?:.{{0,40}}?HBM capacity {TOTAL}:"
         rf".{{0,100}}?Currently allocated: (?P<allocated_bytes>{ANY_SIZE}))?",
         title="the TPU had no room for {requested_bytes} more",
+        vendor="google",
         finding=ASKED_AND_FREE,
         fixes=(_TPU[0], "`del` arrays and models that earlier cells left on the TPU", _TPU[2]),
         example="ValueError: RESOURCE_EXHAUSTED: Error allocating device buffer: Attempting to"
@@ -271,6 +279,7 @@ SIGNS = (
         before=r"XRT(?:Compile|Execute)\w*\}*\]\].{0,120}",
         rank=Rank.SYMPTOM,
         title="the TPU likely ran out of memory",
+        vendor="google",
         finding="The figures are further up in the log.",
         fixes=(SMALLER_BATCH, START_AFRESH),
         example="[[XRTExecute_G12]]\nHint: If you want to see a list of allocated tensors when"

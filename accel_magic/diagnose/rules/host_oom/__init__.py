@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.host_oom import kills, libraries, refusals
-from accel_magic.model.diagnosis import Diagnosis
+from accel_magic.diagnose.rules.host_oom.resolve import resolve
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="host-oom",
         title="the computer's RAM had no room for an allocation",
         findings=(
@@ -60,4 +61,5 @@ RULE = Rule(
         "Exit code 137 means that the process received a signal.",
         "Process finished with exit code 0",
     ),
+    resolve=resolve,
 )

@@ -1,12 +1,14 @@
 """Words and patterns that several libraries' signs share."""
 
+from accel_magic.diagnose.findings import Fix, FixKind
+from accel_magic.diagnose.memory.general import SMALLER_BATCH
 from accel_magic.diagnose.parsers import ANY_SIZE
 
 REQUESTED = rf"(?P<requested_bytes>{ANY_SIZE})"
 NO_ROOM = "the computer's RAM had no room for {requested_bytes} more"
-RELEASE = "`del` data that you no longer need, or restart the kernel"
+RELEASE = Fix(FixKind.RELEASE, "`del` data that you no longer need, or restart the kernel")
 ON_THE_CPU = (
-    "halve the batch size or the input size, then run the cell again",
+    SMALLER_BATCH,
     RELEASE,
     "if this was meant to run on a GPU, `%accel doctor` checks the set-up",
 )

@@ -48,6 +48,7 @@ def _likely(
         before=before,
         then=then,
         line=line,
+        certain=False,
         unless=_OTHER_KILLER,
         rank=Rank.WEAK,
         title=_LIKELY,

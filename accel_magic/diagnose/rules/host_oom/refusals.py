@@ -1,6 +1,7 @@
 """Requests for RAM that were refused, as the system, Python and the frameworks say it."""
 
-from accel_magic.diagnose.memory.host import explain_host_refusal
+from accel_magic.diagnose.findings import Fix, FixKind
+from accel_magic.diagnose.parsers import numpy, python, torch
 from accel_magic.diagnose.parsers.python import NOT_RAM
 from accel_magic.diagnose.parsers.tensorflow import IN_RAM, TENSOR, tensor_facts
 from accel_magic.diagnose.rule import Rank, Sign
@@ -20,7 +21,7 @@ SIGNS = (
     Sign(
         "array with shape",
         before=r"Unable to allocate .{0,30}",
-        build=explain_host_refusal,
+        parse=numpy.host_refusal,
         example=(
             "numpy._core._exceptions._ArrayMemoryError: Unable to allocate 74.5 GiB for an array"
             " with shape (100000, 100000) and data type float64"
@@ -29,14 +30,14 @@ SIGNS = (
     ),
     Sign(
         "you tried to allocate",
-        build=explain_host_refusal,
+        parse=torch.host_refusal,
         example="DefaultCPUAllocator: can't allocate memory: you tried to allocate 8192 bytes.",
         source="PyTorch, c10/core/impl/alloc_cpu.cpp",
     ),
     Sign(
         "MemoryError",
         line=r"(?:[\w.]+\.)?(?:Arrow)?MemoryError(?::.*)?",
-        build=explain_host_refusal,
+        parse=python.host_refusal,
         rank=Rank.WEAK,
         example="MemoryError",
         source="CPython",
@@ -135,7 +136,7 @@ SIGNS = (
         rank=Rank.WEAK,
         title="a native library could not get the RAM that it asked for",
         fixes=(
-            "use less data at once, or a smaller batch",
+            Fix(FixKind.SMALLER_BATCH, "use less data at once, or a smaller batch"),
             RELEASE,
             "if it happens on import or with RAM to spare, a package was likely built for another"
             " release of your framework: `%accel doctor` checks the set-up",

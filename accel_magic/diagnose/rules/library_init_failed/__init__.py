@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule, Sign
 from accel_magic.diagnose.rules.library_init_failed import others, tensorflow_xla
 from accel_magic.diagnose.rules.library_init_failed.common import (
@@ -11,7 +12,6 @@ from accel_magic.diagnose.rules.library_init_failed.common import (
     failed,
     running,
 )
-from accel_magic.model.diagnosis import Diagnosis
 
 _TORCH = "PyTorch, public bug reports"
 
@@ -61,7 +61,7 @@ def _statuses(library: str, prefix: str, source: str) -> tuple[Sign, ...]:
 
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="library-init-failed",
         title="a GPU maths library could not start",
         findings=(

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from accel_magic.diagnose.rule import Rule
+from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.rule import Match, Rule
 from accel_magic.diagnose.rules.library_missing import general, packages
 from accel_magic.diagnose.rules.library_missing.signs import DOCTOR, PATH, REINSTALL, SIGNS
-from accel_magic.model.diagnosis import Diagnosis
+from accel_magic.model.diagnosis import Evidence
 
 
-def _of_the_driver(diagnosis: Diagnosis) -> Diagnosis:
+def _of_the_driver(match: Match, evidence: Evidence) -> Finding:
     """No package supplies these files, so the usual fixes would mislead."""
+    diagnosis = match.finding
     name = str(diagnosis.facts.get("library"))
     if not name.startswith(("libcuda.", "nvcuda.", "libnvidia-")):
         return diagnosis
@@ -27,7 +29,7 @@ def _of_the_driver(diagnosis: Diagnosis) -> Diagnosis:
 
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="library-missing",
         title="a library that the GPU needs could not be loaded",
         findings=(
@@ -64,5 +66,5 @@ RULE = Rule(
         "Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
         "Unable to initialize backend 'tpu': libtpu.so: cannot open shared object file",
     ),
-    refine=_of_the_driver,
+    resolve=_of_the_driver,
 )

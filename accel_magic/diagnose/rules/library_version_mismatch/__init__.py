@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.library_version_mismatch import checks, extensions, nvidia
 from accel_magic.diagnose.rules.library_version_mismatch.common import DOCTOR, SHADOWED
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="library-version-mismatch",
         title="two GPU libraries are of versions that do not go together",
         findings=(

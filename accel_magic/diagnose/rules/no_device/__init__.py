@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.no_device import drivers, frameworks, general, hosts
 from accel_magic.diagnose.rules.no_device.drivers import ATTACH, DOCTOR, HIDDEN
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="no-device",
         title="the code asked for a GPU, but none is visible",
         findings=(

@@ -1,5 +1,6 @@
 """process-died: a process crashed, and nothing in the text says why."""
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.process_died import crashes, workers
 from accel_magic.diagnose.rules.process_died.advice import (
@@ -7,10 +8,9 @@ from accel_magic.diagnose.rules.process_died.advice import (
     DOCTOR,
     FIND_THE_LINE,
 )
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="process-died",
         title="a process died, and the message does not say why",
         findings=(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.tpu_unreachable import connection, start
 from accel_magic.diagnose.rules.tpu_unreachable.common import AGAIN, ATTACH, LOCAL
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="tpu-unreachable",
         title="the TPU could not be reached",
         findings=(

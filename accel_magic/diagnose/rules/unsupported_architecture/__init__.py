@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.unsupported_architecture import builds, features
 from accel_magic.diagnose.rules.unsupported_architecture.common import DOCTOR, NEWER, OLDER
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="unsupported-architecture",
         title="the installed build has no code for this generation of GPU",
         findings=(

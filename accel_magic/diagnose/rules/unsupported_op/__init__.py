@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.unsupported_op import (
     apple,
@@ -12,10 +13,9 @@ from accel_magic.diagnose.rules.unsupported_op import (
     tensorflow_xla,
 )
 from accel_magic.diagnose.rules.unsupported_op.common import ON_CPU, UPGRADE
-from accel_magic.model.diagnosis import Diagnosis
 
 RULE = Rule(
-    page=Diagnosis(
+    page=Finding(
         code="unsupported-op",
         title="this device cannot run the operation as it was asked",
         findings=(

@@ -1,0 +1,82 @@
+"""What has been decided about a trouble, before it is worded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal, NamedTuple
+
+from accel_magic.model.diagnosis import Diagnosis, Location, Share
+
+_MOST_FIXES = 3
+
+
+class FixKind(Enum):
+    OTHER = auto()  # nothing needs to tell it from the rest
+    # Ways to need less memory. The catalogue's give way to those worked out from the program.
+    SMALLER_BATCH = auto()
+    SMALLER_REQUEST = auto()
+    SMALLER_MODEL = auto()
+    NARROWER_DTYPE = auto()
+    NO_GRAD = auto()
+    RELEASE = auto()  # `del`
+    FREE = auto()  # `%accel free`
+    # The set-up.
+    INSTALL = auto()
+    DOCTOR = auto()
+
+
+class Fix(NamedTuple):
+    kind: FixKind
+    text: str
+    quotes: str | None = None  # the user's own code in `text`, which a report leaves out
+
+
+Advice = Fix | str  # a plain string is of the kind OTHER
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A `Diagnosis` whose fixes still have their kinds, best first and as many as apply."""
+
+    code: str
+    title: str
+    cause: str | None = None
+    severity: Literal["error", "warning"] = "error"
+    facts: dict[str, object] = field(default_factory=dict)
+    fixes: tuple[Advice, ...] = ()
+    location: Location | None = None
+    findings: tuple[str, ...] = ()
+    breakdown: tuple[Share, ...] = ()
+    held: tuple[Share, ...] = ()
+    kept: tuple[Share, ...] = ()
+    processes: tuple[Share, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def size(self, name: str) -> int | None:
+        """The fact `<name>_bytes`."""
+        size = self.facts.get(f"{name}_bytes")
+        return size if isinstance(size, int) else None
+
+
+def as_fix(advice: Advice) -> Fix:
+    return Fix(FixKind.OTHER, advice) if isinstance(advice, str) else advice
+
+
+def without(fixes: Iterable[Advice], *kinds: FixKind) -> tuple[Advice, ...]:
+    return tuple(fix for fix in fixes if as_fix(fix).kind not in kinds)
+
+
+def word(finding: Finding) -> Diagnosis:
+    """The last step. Nothing is decided after it."""
+    fixes = list(dict.fromkeys(map(as_fix, finding.fixes)))[:_MOST_FIXES]
+    worded: dict[str, Any] = {
+        "fixes": tuple(fix.text for fix in fixes),
+        "quotes": tuple(fix.quotes for fix in fixes if fix.quotes),
+    }
+    return Diagnosis(**vars(finding) | worded)
+
+
+def known(**facts: object) -> dict[str, object]:
+    return {name: value for name, value in facts.items() if value is not None}

@@ -1,0 +1,51 @@
+"""Arithmetic on arrays."""
+
+from __future__ import annotations
+
+from accel_magic.diagnose.findings import Fix, FixKind
+from accel_magic.diagnose.memory.holders import too_wide
+from accel_magic.diagnose.memory.shortage import Shortage
+from accel_magic.diagnose.memory.widening import widening_on
+from accel_magic.diagnose.memory.workloads.plan import Plan
+from accel_magic.model.holders import NARROWER
+from accel_magic.model.units import format_bytes
+
+_CONVERSIONS = {"numpy": '.astype("{}")', "pandas": '.astype("{}")', "torch": ".to(torch.{})"}
+
+
+def plan(shortage: Shortage) -> Plan | None:
+    """Only where the widened array is the very one that was refused."""
+    location = shortage.evidence.failure.location
+    made = widening_on(location.source, shortage.workload.arrays) if location else None
+    if made is None or made.bytes != shortage.requested:
+        return None
+    title = f"`{made.operand}` does not fit {shortage.place} as float64"
+    return Plan(title, made.fixes(shortage.room), [made.finding])
+
+
+def narrowing(shortage: Shortage) -> list[Fix]:
+    """For a wide array that the failing lines use, or that is the largest holder of all."""
+    least = max(shortage.shortfall // 2, shortage.within_reach // 20)
+    wide = too_wide(shortage.holders, least)
+    wide.sort(key=lambda holder: holder.function is not None)  # a local is made from those
+    for holder in wide:
+        used = not shortage.workload.mentioned.isdisjoint((holder.name, *holder.aliases))
+        if not (holder.layout and (used or holder is shortage.holders[0])):
+            continue
+        narrower, conversion = (
+            NARROWER[holder.layout.dtype or ""],
+            _CONVERSIONS.get(holder.library or ""),
+        )
+        proviso = ", if its values fit" if "int" in narrower else ""
+        saving = (
+            f"it is {holder.layout.dtype}, {format_bytes(holder.bytes)}, and would take"
+            f" {format_bytes(holder.bytes // 2)}{proviso}"
+        )
+        if conversion and not holder.function and holder.bytes // 2 <= (shortage.room or 0):
+            how = f"convert with `{holder.name} = {holder.name}{conversion.format(narrower)}`"
+        else:
+            how = f"make {holder.label} as {narrower}" + (
+                f" in In [{holder.cell}]" * bool(holder.cell)
+            )
+        return [Fix(FixKind.NARROWER_DTYPE, f"{how}: {saving}")]
+    return []

@@ -1,0 +1,59 @@
+"""A batch size that should fit, and how to set it in the user's own code."""
+
+from __future__ import annotations
+
+from accel_magic.diagnose.memory.shortage import Shortage
+from accel_magic.model.units import format_bytes
+from accel_magic.model.workload import Batch, Model
+
+# A step holds several tensors as large as the one that was refused: a loss over logits takes four.
+_LIKE_THE_REQUEST = 5
+_MARGIN = 0.8
+
+
+def smaller_size(shortage: Shortage, size: int, reserved: int = 0) -> int:
+    """At most half, and where it can be, a divisor, so that accumulation is exact.
+
+    `reserved` is what must fit beside the batch, and does not exist yet.
+    """
+    share, room, workload = 0.5, shortage.room, shortage.workload
+    if room is not None and shortage.requested:
+        progress = workload.progress if workload.keeps_graphs is not False else 1.0
+        needed = shortage.step_bytes / progress + _LIKE_THE_REQUEST * shortage.requested
+        share = min(share, _MARGIN * (room - reserved) / needed)
+    most = max(1, int(size * share))
+    divisor = next(n for n in range(min(most, 2**16), 0, -1) if size % n == 0)
+    return divisor if 2 * divisor > most else 1 << most.bit_length() - 1
+
+
+def round_size(shortage: Shortage, size: int) -> int:
+    """The same where nothing is accumulated: a power of two."""
+    return 1 << smaller_size(shortage, size).bit_length() - 1
+
+
+def setting_of(batch: Batch, size: int, keyword: str, also: str = "") -> str:
+    """As in "set `batch_size=8` in place of 32 (In [3])". `also` is another setting to make."""
+    setting = batch.setting
+    if setting is None:
+        return f"set `{keyword}={size}` in place of {batch.size}{also}"
+    change = f"{setting.name} = {size}" if setting.is_variable else f"{setting.name}={size}"
+    owner = f" for `{setting.owner}`" if setting.owner and not setting.is_variable else ""
+    cell = f" ({setting.cell})" if setting.cell else ""
+    text = f"set `{change}` in place of {setting.value}{owner}{cell}{also}"
+    if setting.is_variable and setting.owner:
+        return f"{text}, and make `{setting.owner}` again ({setting.owner_cell})"
+    return text
+
+
+def request_at(shortage: Shortage, size: int, smaller: int) -> str:
+    """The figure that the change leads to."""
+    if not shortage.requested:
+        return ""
+    return f": this request becomes {format_bytes(shortage.requested * smaller // size)}"
+
+
+def described(model: Model | None) -> str:
+    if model is None:
+        return "the model"
+    details = ", ".join(filter(None, [model.class_name, model.dtype, format_bytes(model.bytes)]))
+    return f"`{model.name}` ({details})" if model.name else f"the model ({details})"

@@ -1,0 +1,62 @@
+"""What RAM had left, and whether a kill was for want of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.memory.conclusion import conclude
+from accel_magic.diagnose.memory.host import beyond_all_ram, refusal_finding, room_left
+from accel_magic.diagnose.memory.shortage import Shortage
+from accel_magic.diagnose.parsers import HostRefusal
+from accel_magic.diagnose.phases import workload_of
+from accel_magic.diagnose.rule import Match
+from accel_magic.model.diagnosis import Evidence
+from accel_magic.model.readings import HOST
+from accel_magic.model.units import format_bytes
+
+_RAISE_LIMIT = "raise `ulimit -v` (or the job's virtual memory limit): the RAM has more room"
+
+
+def resolve(match: Match, evidence: Evidence) -> Finding:
+    if not match.certain:
+        return _after_a_kill(match.finding, evidence)
+    host, requested = evidence.devices.get(HOST), match.finding.size("requested")
+    room = room_left(host, requested)
+    if isinstance(match.refusal, HostRefusal):
+        finding = refusal_finding(match.refusal, evidence, room)
+    else:
+        finding = beyond_all_ram(match.finding, host)
+    free, total = (room.free, room.total) if room else (None, None)
+    finding = conclude(
+        finding, Shortage(evidence, workload_of(evidence), HOST, requested, free, total)
+    )
+    if room and room.is_address_space:
+        return replace(finding, fixes=(*finding.fixes, _RAISE_LIMIT))
+    return finding
+
+
+def _after_a_kill(finding: Finding, evidence: Evidence) -> Finding:
+    """A bare "Killed" is usually the RAM, but not where we saw plenty to spare."""
+    host, peak = evidence.devices.get(HOST), evidence.host_peak_bytes
+    if evidence.oom_killed:
+        return replace(
+            finding,
+            title="a process that this cell started was killed because RAM ran out",
+            findings=("Linux counted an OOM kill while the cell ran.",),
+        )
+    if not (host and host.total_bytes and peak):
+        return finding
+    if peak + (host.used_bytes or 0) > host.total_bytes / 2:
+        return finding
+    return Finding(
+        "process-died",
+        "a process was killed, and RAM does not look like the reason",
+        findings=(
+            f"This cell peaked at about {format_bytes(peak)} of {format_bytes(host.total_bytes)}.",
+        ),
+        fixes=(
+            "look for a time-out or a `kill` in the command, or a scheduler's time limit",
+            "if the platform has a lower RAM limit than that, use less memory",
+        ),
+    )

@@ -1,0 +1,91 @@
+"""What a program was doing when it ran out of memory. Unknown is None."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from accel_magic.model.holders import Layout
+
+Phase = Literal["loading", "forward", "backward", "optimizer", "evaluation", "generation", "table"]
+Library = Literal["torch", "transformers", "lightning", "keras"]
+Loader = Literal["from_pretrained", "torch.load", "to", "constructor"]
+Operation = Literal["merge", "get_dummies", "toarray", "encoder", "pivot", "read_csv"]
+
+
+class Setting(NamedTuple):
+    """Where in the user's cells a value was set."""
+
+    name: str  # a variable such as "CFG.batch_size", or else an argument's keyword
+    value: int
+    is_variable: bool = False
+    cell: str | None = None
+    owner: str | None = None  # the variable that was made with it, such as a loader
+    owner_cell: str | None = None
+
+
+class Batch(NamedTuple):
+    size: int  # that the step really got
+    setting: Setting | None = None
+    accumulation: int = 1
+    tokens: int | None = None  # of each sample, where it is text
+    whole: str | None = None  # the variable that was passed as it is, in no loop
+
+
+class Model(NamedTuple):
+    name: str | None
+    class_name: str
+    dtype: str | None
+    bytes: int
+    trained_bytes: int
+    gradients_missing_bytes: int = 0  # which a backward pass has still to make
+    can_checkpoint: bool = False  # it has a switch for that, which is off
+    has_adapters: bool = False
+
+
+class Optimizer(NamedTuple):
+    name: str | None
+    class_name: str
+    weights_bytes: int
+    state_bytes: int | None  # once it is complete
+    has_state: bool = False
+
+
+class Weights(NamedTuple):
+    """What was being loaded."""
+
+    loader: Loader
+    bytes: int | None = None
+    dtype: str | None = None
+    quantized: bool = False
+    mapped: bool = False
+    dtype_keyword: str = "torch_dtype"  # transformers has renamed it
+
+
+class Table(NamedTuple):
+    """An operation on tables or sparse matrices."""
+
+    operation: Operation
+    names: tuple[str | None, ...] = ()  # of its operands
+    rows: tuple[int, ...] = ()  # of each operand
+    columns: Mapping[str, int] = {}  # the keys or the encoded ones, with their distinct values
+    stored_bytes: int | None = None  # a sparse operand's, or a file's
+    numeric: tuple[int, int] | None = None  # a file's columns of decimals, and all of them
+
+
+class Workload(NamedTuple):
+    phase: Phase | None = None
+    library: Library = "torch"
+    training: bool | None = None
+    keeps_graphs: bool | None = None
+    mixed_precision: bool | None = None
+    progress: float = 1.0  # how much of the forward pass was done
+    model: Model | None = None
+    batch: Batch | None = None
+    optimizer: Optimizer | None = None
+    weights: Weights | None = None
+    table: Table | None = None
+    logits_bytes: int | None = None  # that an evaluation would collect; 0 if only known to
+    beams: int | None = None
+    arrays: Mapping[str, Layout] = {}  # those that the failing line names
+    mentioned: frozenset[str] = frozenset()  # by any of the failing lines
+    filled: frozenset[str] = frozenset()  # containers that a loop around them adds to
+    assigned: frozenset[str] = frozenset()  # top-level names that the cell gives a value itself

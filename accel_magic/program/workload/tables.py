@@ -1,0 +1,65 @@
+"""The operands of a failed operation on tables or sparse matrices."""
+
+from __future__ import annotations
+
+import csv
+import os
+import pathlib
+import re
+
+from accel_magic.frameworks.kinds import stored
+from accel_magic.model.workload import Table
+from accel_magic.program.workload.failed_frames import FailedFrames
+from accel_magic.program.workload.models import bytes_of
+from accel_magic.program.workload.values import layout
+
+_SAMPLE_BYTES = 2**16
+_DECIMAL = re.compile(r"[-+]?(?:\d*\.\d+|\d+\.?(?=[eE]))(?:[eE][-+]?\d+)?")
+
+
+def read(failed: FailedFrames, table: Table, error: BaseException) -> Table:
+    match table.operation:
+        case "merge":
+            return _merge(failed, table, error)
+        case "get_dummies":
+            calls = list(failed.library("pandas.core.reshape", "_get_dummies_1d"))
+            if calls and type(name := calls[-1].get("prefix")) is str:
+                return table._replace(columns={name: calls[-1]["number_of_cols"]})
+        case "toarray":
+            matrix = next(failed.library("scipy.sparse", "toarray", "todense"))["self"]
+            size = bytes_of(stored(matrix).values())
+            return table._replace(names=(failed.name_of(matrix),), stored_bytes=size)
+        case "read_csv":
+            return _file(failed, table)
+    return table
+
+
+def _merge(failed: FailedFrames, table: Table, error: BaseException) -> Table:
+    """The result's length is that of the array which NumPy refused."""
+    merge = stored(next(failed.library("pandas.core.reshape.merge", "get_result"))["self"])
+    sides = [merge["orig_left"], merge["orig_right"]]
+    lengths = [found.shape[0] for found in map(layout, sides) if found]
+    keys = [key for key in merge["right_on"] or () if type(key) is str]
+    return table._replace(
+        names=tuple(map(failed.name_of, sides)),
+        rows=(*lengths, max(stored(error)["shape"])),
+        columns=dict.fromkeys(keys, 0),
+    )
+
+
+def _file(failed: FailedFrames, table: Table) -> Table:
+    """Its size in rows and columns, from its first lines."""
+    variables = next(failed.library("pandas.io.parsers", "_read"))
+    path, options = variables["filepath_or_buffer"], variables["kwds"]
+    given = any(options.get(name) is not None for name in ("dtype", "usecols", "nrows"))
+    if given or not isinstance(path, str | pathlib.Path) or not os.path.isfile(path):
+        return table
+    with open(path, "rb") as file:
+        sample = file.read(_SAMPLE_BYTES)
+    lines = sample.decode(errors="replace").splitlines()[1:-1]
+    if b"\0" in sample or not lines:  # compressed
+        return table
+    rows = list(csv.reader(lines, delimiter=options.get("delimiter") or ","))
+    decimals = sum(any(map(_DECIMAL.fullmatch, column)) for column in zip(*rows, strict=False))
+    count = os.path.getsize(path) * len(lines) // sum(len(line) + 1 for line in lines)
+    return table._replace(rows=(int(float(f"{count:.2g}")),), numeric=(decimals, len(rows[0])))
