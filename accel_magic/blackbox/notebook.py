@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 
+if sys.platform == "linux":
+    import fcntl
+
+_GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 NO_KEY = "0" * 12
 _DEFAULT_NAME = re.compile(r"Untitled\d*(?:\.ipynb)?")
 _SHOWN, _SHOWN_BY_NAME = "shown", "shown-by-name"
@@ -29,12 +35,22 @@ def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
 
+def _file_identity(path: str) -> str:
+    """It outlasts a rename within the folder, and Jupyter's saves, which write in place."""
+    with open(path, "rb") as file:
+        generation = b""  # Linux gives a deleted file's number to the next, with a new generation
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                generation = fcntl.ioctl(file, _GET_GENERATION, bytes(8))
+        return f"{os.path.dirname(path)}\0{os.fstat(file.fileno()).st_ino}\0{generation.hex()}"
+
+
 class Notebook(NamedTuple):
     """Digests of what identifies a notebook across restarts.
 
     A restarted kernel keeps its connection file, whatever the notebook is called by then. A new
     kernel has only the notebook's path, which passes to another notebook after a rename. So the
-    path counts together with the file that it leads to, or alone if it is no default name.
+    file that it leads to counts, and the path alone only where that is no default name.
     """
 
     connection: str = NO_KEY
@@ -49,7 +65,7 @@ class Notebook(NamedTuple):
         path = os.path.abspath(session_name)
         name = NO_KEY if _DEFAULT_NAME.fullmatch(os.path.basename(path)) else _digest(path)
         try:
-            return cls(connection, _digest(f"{path}\0{os.stat(path).st_ino}"), name)
+            return cls(connection, _digest(_file_identity(path)), name)
         except OSError:
             return cls(connection, name=name)
 

@@ -36,8 +36,8 @@ class Host:
 
     def sample(self, busy: bool) -> Sample:
         self.tree.refresh(busy)
-        used, resident = self.used_bytes(), self.tree.resident_bytes()
-        if used and resident > self.tree.children_bytes:
+        setting, used, resident = self.limit_setting, self.used_bytes(), self.tree.resident_bytes()
+        if used and resident > self.tree.children_bytes and setting == self.limit_setting:
             self.last_used = time.monotonic(), used
         return Sample(
             used_bytes=used,

@@ -32,7 +32,7 @@ _PART = "looking at running cells"
 _COUNT_S = 0.05
 _COUNTS_CPU_SHARE = 0.1
 _MOST_RECORDED = 5  # holders, in the black box
-_MOST_TRIES = 3  # at one question
+_MOST_TRIES = 5  # at one question
 _MOST_POLLS = 256  # Python runs up to 32 at each pause
 
 
@@ -58,17 +58,16 @@ class Looks:
 
     def ask(self, stack: Stack, question: Question | None, *, count: bool) -> None:
         """From our own thread, with the cell's stack as it is now."""
-        self._possible &= not pauses.shows_debugger(stack)
         if question and (not self._possible or self._tries[question] >= _MOST_TRIES):
-            self.answers[question] = Answer()
+            self.answers[question], self._question = Answer(), None
         elif question:
             code, number = question.call
             self._question = question, line_at(code.co_filename, number or 0), self._mounts
         self._count_wanted = count and time.monotonic() >= self._next_count
         imported = imported_names() and len(sys.modules) != self._modules_seen
-        wanted = self._count_wanted or self._question or imported
-        if wanted and self._possible and pauses.has_room(stack):
-            pauses.at_next_pause(self._look)
+        wanted = (self._count_wanted or self._question or imported) and self._possible
+        if wanted and pauses.has_room(stack) and pauses.at_next_pause(self._look) and question:
+            self._tries[question] += 1
 
     def count_holders(self, frames: Frames = ()) -> None:
         """On the cell's thread. `frames` are its own, unless the cell has ended."""
@@ -85,11 +84,10 @@ class Looks:
 
     def _may_look(self, frames: Frames) -> bool:
         """It gives up rather than come after its cell, or amid code of ours."""
-        self._possible &= not pauses.is_traced()
         codes = (frame.f_code for frame in reversed(frames))
         paths = (code.co_filename for code in itertools.takewhile(is_library, codes))
         ours = any(path.startswith(OUR_FOLDER) and path != feeders.__file__ for path in paths)
-        return self._possible and self._cell is self._monitor.running and not ours
+        return self._cell is self._monitor.running and not ours
 
     def _look(self, frames: Frames) -> None:
         if self._may_look(frames):
@@ -102,23 +100,22 @@ class Looks:
         asked, self._question = self._question, None
         if asked:
             question, source, mounts = asked
-            self._tries[question] += 1
             if found := answer(question, source, frames, mounts):
                 self.answers[question] = found
         if self._count_wanted:
             rising = self._cell.holders_moved
             self.count_holders(frames)
             if rising:
-                self._after_line(_users_place(frames), _MOST_POLLS, frames)
+                recount = functools.partial(self._count_after_line, _users_place(frames))
+                pauses.at_next_pauses(recount, _MOST_POLLS)
 
-    def _after_line(self, place: object, polls: int, frames: Frames) -> None:
-        """Counts again once the line has ended: only then has its new array a name, and the next
-        line may be one long call."""
-        if _users_place(frames) == place:
-            if polls:
-                pauses.at_next_pause(functools.partial(self._after_line, place, polls - 1))
-        elif self._may_look(frames):
+    def _count_after_line(self, place: object, frames: Frames) -> bool:
+        """Only once the line has ended has its new array a name, and the next line may be one
+        long call."""
+        ended = _users_place(frames) != place
+        if ended and self._may_look(frames):
             self._monitor.faults.run(_PART, lambda: self.count_holders(frames))
+        return ended
 
 
 def _users_place(frames: Frames) -> tuple[int, int] | None:

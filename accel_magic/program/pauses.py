@@ -11,6 +11,8 @@ import collections
 import contextlib
 import ctypes
 import functools
+import itertools
+import operator
 import os
 import re
 import signal
@@ -21,17 +23,17 @@ from types import FrameType
 from accel_magic.program.frames import Frames
 from accel_magic.program.stacks import Stack
 
-# Debuggers would step into our function, compilers and tracers would record what it does, and
-# amid an import a library's objects are half made.
-_DEBUGGER = re.compile(r"[\\/](?:bdb\.py|_pydevd_\w+[\\/])")
+# A debugger's callback may write a frame's variables back, compilers and tracers would record what
+# we do, and amid an import a library's objects are half made.
 _NO_PAUSE_IN = re.compile(
-    rf"{_DEBUGGER.pattern}|<frozen importlib|[\\/]torch[\\/](?:_dynamo|jit|fx|_?export|onnx)[\\/]"
+    r"[\\/]bdb\.py|<frozen importlib|[\\/]torch[\\/](?:_dynamo|jit|fx|_?export|onnx)[\\/]"
 )
 _FRAMES_NEEDED = 100
-
-
-def shows_debugger(stack: Stack) -> bool:
-    return any(_DEBUGGER.search(code.co_filename) for code, _ in stack)
+_TRACERS: list[Callable[[], object]] = [sys.gettrace, sys.getprofile]
+if sys.version_info >= (3, 12):
+    _TOOLS = (sys.monitoring.DEBUGGER_ID, sys.monitoring.PROFILER_ID)
+    _TRACERS += [functools.partial(sys.monitoring.get_tool, tool) for tool in _TOOLS]
+_requests: collections.deque[tuple[int, Callable[[Frames], None]]] = collections.deque()
 
 
 def has_room(stack: Stack) -> bool:
@@ -41,35 +43,66 @@ def has_room(stack: Stack) -> bool:
 
 def is_traced() -> bool:
     """Whether a debugger or a profiler follows the calling thread."""
-    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.PROFILER_ID):
-        return True
-    return sys.gettrace() is not None or sys.getprofile() is not None
+    return any(tracer() for tracer in _TRACERS)
+
+
+def at_next_pause(function: Callable[[Frames], None]) -> bool:
+    """Asks for one call, with the frames that stand still for it. Where that is unsafe, there is
+    none. False while an earlier request waits."""
+    if _requests:
+        return False
+    _requests.append((os.getpid(), function))
+    if _add_pending_call(_IS_TRUE, _PENDING):
+        _requests.clear()
+    return True
+
+
+def at_next_pauses(function: Callable[[Frames], bool], most: int) -> None:
+    """From within a pause: asks for one call after another, until `function` returns True."""
+
+    def call(left: int, frames: Frames) -> None:
+        if not function(frames) and left:
+            at_next_pause(functools.partial(call, left - 1))
+
+    at_next_pause(functools.partial(call, most))
+    # Python 3.13 stops after 32 calls, and comes back only if it saw another one waiting.
+    _add_pending_call(_IS_TRUE, _PENDING)
+
+
+def _serve() -> None:
+    __tracebackhide__ = True
+    if not _requests:
+        return
+    try:
+        pid, function = _requests.popleft()
+        # No Python function may be called until we know that `torch.compile` is not listening.
+        frames: list[FrameType] = []
+        frame = sys._getframe().f_back
+        while frame is not None and not _NO_PAUSE_IN.search(frame.f_code.co_filename):
+            frames.append(frame)
+            frame = frame.f_back
+        if frame is None and pid == os.getpid():
+            function(frames[::-1])
+    except BaseException as error:
+        if not isinstance(error, Exception) or from_signal_handler(error):
+            raise error.with_traceback(None) from error.__cause__  # our frames hold their objects
+
+
+def _serving() -> Iterator[bool]:
+    """Each step is `_requests.clear() if is_traced() else _serve()`, and gives False.
+
+    It is made of C functions alone, so that a debugger or a profiler sees no frame of ours.
+    """
+    call = operator.methodcaller("__call__")
+    traced = map(any, zip(*(map(call, itertools.repeat(t)) for t in _TRACERS), strict=True))
+    return map(bool, map(call, map({True: _requests.clear, False: _serve}.__getitem__, traced)))
 
 
 class _Pending:
     """Python calls `PyObject_IsTrue` on this. Unlike a ctypes callback, that lets an interrupt
     through to the user's code."""
 
-    def __init__(self) -> None:
-        self.calls: collections.deque[tuple[int, Callable[[Frames], None]]] = collections.deque()
-
-    def __bool__(self) -> bool:
-        __tracebackhide__ = True
-        try:
-            pid, function = self.calls.popleft()
-            # No Python function may be called until we know that `torch.compile` is not listening.
-            frames: list[FrameType] = []
-            frame = sys._getframe().f_back
-            while frame is not None and not _NO_PAUSE_IN.search(frame.f_code.co_filename):
-                frames.append(frame)
-                frame = frame.f_back
-            if frame is None and pid == os.getpid():
-                function(frames[::-1])
-        except BaseException as error:
-            if isinstance(error, Exception) and not from_signal_handler(error):
-                return False
-            raise error.with_traceback(None) from error.__cause__  # our frames hold their objects
-        return False
+    __bool__ = staticmethod(_serving().__next__)
 
 
 _PENDING = _Pending()
@@ -78,15 +111,6 @@ _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_o
 )
 _IS_TRUE = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
 ctypes.pythonapi["Py_IncRef"](ctypes.py_object(_PENDING))  # a pending call holds no reference
-
-
-def at_next_pause(function: Callable[[Frames], None]) -> None:
-    """Asks for one call, with the frames that stand still for it. Where that is unsafe, or while
-    an earlier request waits, there is none."""
-    if not _PENDING.calls:
-        _PENDING.calls.append((os.getpid(), function))
-        if _add_pending_call(_IS_TRUE, _PENDING):
-            _PENDING.calls.clear()
 
 
 def from_signal_handler(error: BaseException) -> bool:

@@ -116,6 +116,7 @@ class Errors:
             event.bytes_per_s,
             counted.holders if counted else (),
             children=len(event.pids),
+            threads=stopped.threads,
             caught=bool(stopped.caught_at),
             ran_on=error is None and not event.pids,
         )

@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from accel_magic.devices.resident import read_own_memory
 from accel_magic.model.units import MIB, format_bytes, parse_size
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.program.stacks import Call, is_library, other_threads, stack_of
-from accel_magic.shell.guard_stop import Stop, StoppedByGuard
+from accel_magic.shell.guard_stop import Stop, StoppedByGuard, stop_threads
 from accel_magic.watcher import protocol
 
 _TIMEOUT_S = 1.0
@@ -33,6 +34,7 @@ class Stopped(NamedTuple):
 
     event: protocol.GuardEvent
     caught_at: Call | None  # where the cell's own code first swallowed the exception
+    threads: int  # that it started, and that still run
 
 
 def parse_guard(text: str) -> protocol.SetGuard | None:
@@ -109,7 +111,9 @@ class Guard:
             # Its children may have been stopped while it could not be.
             events = self._monitor.watcher.guard_events()
             event = next((e for e in events if e.cell == serial and e.pids), None)
-        return Stopped(event, stop.caught_at if stop else None) if event else None
+        if event is None:
+            return None
+        return Stopped(event, stop.caught_at if stop else None, len(self._cell.own_threads()))
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         running, cell = self._monitor.running, self._cell
@@ -138,6 +142,8 @@ class Guard:
         stop = self._stop = self._stop or Stop()
         reached = f"{format_bytes(event.used_bytes)} of {format_bytes(event.limit_bytes)}"
         stop.message = f"%accel guard stopped this cell at {reached}"
+        if codes[0].co_filename == threading.__file__:  # it waits, so its threads are at work
+            stop_threads(cell.own_threads())
         if _is_cleaning_up() or not stop.follow_if_kept():
             raise stop.error()
 
@@ -166,6 +172,11 @@ class _CellStart:
         self.seen_bytes: int | None = None
         self._other_threads = threads
         self._cpu_s = cpu_s
+
+    def own_threads(self) -> list[int]:
+        """Those that the cell has started, and that are in the user's code."""
+        new = (thread for thread in other_threads() if thread not in self._other_threads)
+        return [t for t in new if not all(is_library(code) for code, _ in stack_of(t))]
 
     def only_waits(self, seconds: float) -> bool:
         """Whether a thread from an earlier cell does the allocating."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -105,6 +106,14 @@ class Stop:
             return trace
 
         return trace
+
+
+def stop_threads(threads: Iterable[int]) -> None:
+    """Each gets the exception at its next bytecode."""
+    for thread in threads:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread), ctypes.py_object(StoppedByGuard)
+        )
 
 
 def _users_frames() -> list[FrameType]:

@@ -58,6 +58,12 @@ class MemoryLimitWatch:
         self._rose_at: float | None = None
         self._signalled_at = 0.0
 
+    def set_limit(self, limit_bytes: int | None) -> None:
+        """What counts as in use depends on the limit, so the earlier readings say nothing now."""
+        with self._judging:
+            self._host.limit_setting, self._host.last_used = limit_bytes, (0.0, 0)
+            self._recent.clear()
+
     def begin(self, cell: protocol.Begin) -> None:
         self._cell, self._at_start = cell, None
 

@@ -78,7 +78,7 @@ class Watcher:
             case protocol.CellState(holders=list(holders)):
                 self.memory_limit.holders = holders
             case protocol.SetHostLimit(limit_bytes):
-                self._host.limit_setting = limit_bytes
+                self.memory_limit.set_limit(limit_bytes)
             case protocol.Ask():
                 # Answers wait for drivers, and the next cell's mark must not wait behind them.
                 threading.Thread(target=self._answer, args=message, daemon=True).start()

@@ -192,6 +192,8 @@ def test_a_renamed_notebook_keeps_its_post_mortem(start_kernel, tmp_path):
     renamed.die("import os; os.abort()")
     untitled.touch()
     assert start_kernel(JPY_SESSION_NAME=str(untitled)).run(LOAD).displays == []
+    reopened = start_kernel(JPY_SESSION_NAME=str(tmp_path / "train.ipynb"))
+    assert reopened.run(LOAD).codes == ["process-died"]
     assert renamed.restart().run(LOAD).codes == ["process-died"]
     start_kernel(JPY_SESSION_NAME=str(untitled)).load().die("import os; os.abort()")
     assert start_kernel(JPY_SESSION_NAME=str(untitled)).run(LOAD).codes == ["process-died"]
@@ -203,3 +205,9 @@ def test_an_array_is_named_though_the_next_line_never_returns(kernel):
     kill = f"threading.Timer(3, lambda: {KILL}).start()"
     cell = post_mortem(kernel, f"{kill}\nvolume = np.ones((58, 1024, 1024))\ntime.sleep(60)")
     assert "array (58, 1024, 1024) float64" in cell.text
+
+
+@pytest.mark.one_stack
+def test_a_new_limit_is_not_held_against_the_whole_machines_use(kernel):
+    kernel.run('%config Accel.host_limit = "300MiB"')
+    assert "nearly full" not in post_mortem(kernel, "os.abort()").words

@@ -216,3 +216,11 @@ def test_a_setting_behind_a_full_pipe_takes_effect_and_is_not_vouched_for_until_
         watcher.resume()
     assert "The guard is on" in kernel.run("%accel guard").text
     assert kernel.execute(fill(800)).reply["ename"] == "StoppedByGuard"
+
+
+@pytest.mark.one_stack
+def test_a_thread_that_the_cell_waits_for_is_stopped_too(kernel):
+    kernel.run(LOAD + "from concurrent.futures import ThreadPoolExecutor\n%accel guard 400MiB")
+    work = "pool.submit(lambda: [load() for _ in range(120)]).result()"
+    cell = kernel.execute(f"with ThreadPoolExecutor(1) as pool: {work}")
+    assert cell.codes == ["host-oom"] and kernel.evaluate("len(blocks)") < 60

@@ -49,6 +49,13 @@ def f():
     debugger.clear_all_breaks(); debugger.set_continue()
     return bound
 f()""",
+    "a tracer sees no frame of ours": """
+def f():
+    seen = set()
+    sys.settrace(lambda frame, *_: seen.add(frame.f_code.co_name))
+    grow(); spin(0.7); sys.settrace(None)
+    return sorted(seen)
+f()""",
     "a tracer that starts after a look": """
 def f():
     bound = 1; look()
@@ -92,7 +99,10 @@ def test_frames(same, half):
 
 
 def test_a_running_functions_variable_is_named(same):
-    same.loaded.run("def f():\n  volume = b'x' * (99 << 20); look(); return recorded()\nseen = f()")
+    same.loaded.run(
+        "def f(model=None):\n  volume = b'x' * (99 << 20); look()\n"
+        "  return model.eval() if model else recorded()\nseen = f()"
+    )
     assert same.loaded.evaluate("seen['volume']") > 99 << 20
 
 
@@ -103,9 +113,10 @@ def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 before = peak()
 for step in range(6):
     chunk = b"x" * (200 << 20); spin(0.03 * step); del chunk
-a = np.ones(1, "u1")
-for n in range(1, 300): a.resize(n << 20); spin(0.002)
-del a
+def widen():
+    a = np.ones(1, "u1")
+    for n in range(1, 300): a.resize(n << 20); spin(0.002)
+widen()
 peak() - before < 340 << 20""")
     assert cell.of_type("execute_result")[0]["data"]["text/plain"] == "True"
 
@@ -114,9 +125,10 @@ def test_another_threads_variable_is_left_alone(same):
     same("import numpy as np, threading; rows = [{'n': n} for n in range(200_000)]")
     cell = same("""
 a, done = np.ones(1), False
-def resize():
-    while not done: a.resize(2); a.resize(1)
-thread = threading.Thread(target=resize); thread.start()
+def count_references():
+    alone = sys.getrefcount(a)
+    while not done: assert sys.getrefcount(a) == alone
+thread = threading.Thread(target=count_references); thread.start()
 for _ in range(4): look()
 done = True; thread.join()""")
     assert cell.ok and cell.stderr == ""

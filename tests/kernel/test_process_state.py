@@ -15,7 +15,7 @@ offences, bare_enter = [], warnings.catch_warnings.__enter__
 def note(what):
     frame, looking = sys._getframe(), False
     while frame:
-        looking |= frame.f_code.co_name == "__bool__" and "pauses" in frame.f_code.co_filename
+        looking |= frame.f_code.co_name == "_serve" and "pauses" in frame.f_code.co_filename
         frame = frame.f_back
     if looking or threading.current_thread().name.startswith("accel_magic"): offences.append(what)
 class Finder:

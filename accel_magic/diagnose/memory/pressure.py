@@ -76,6 +76,7 @@ def explain_guard(
     holders: Sequence[Holder],
     *,
     children: int,
+    threads: int = 0,
     caught: bool = False,
     ran_on: bool = False,
 ) -> Diagnosis:
@@ -91,6 +92,11 @@ def explain_guard(
             " the cell started, which the guard stopped too."
         )
         holders = [holder for holder in holders if holder.bytes > limit / 20]
+    if threads:
+        findings.append(
+            f"{'A thread' if threads == 1 else f'{threads} threads'} that the cell started had not"
+            " ended by then, and may go on filling RAM: watch `%accel status`."
+        )
     if caught or ran_on:
         findings.append(
             "An `except:` caught the interruption, so the work that was under way is missing from"
