@@ -9,7 +9,7 @@ from types import FrameType
 
 from accel_magic.frameworks import torch
 from accel_magic.model.diagnosis import Call, Failure, Location, Placement
-from accel_magic.program.frames import library_variable, visible_variables
+from accel_magic.program.frames import library_variables, visible_variables
 from accel_magic.program.placements import placements
 from accel_magic.program.source import FindCellLine, cells_line, line_at, lines_of, users_line
 from accel_magic.program.stacks import calls_of, is_library, module_of
@@ -102,7 +102,7 @@ def timed_body(frames: list[tuple[FrameType, int]]) -> str:
     """The text that `%%time` ran, which only the magic's own frame has."""
     for (magic, _), (timed, _) in itertools.pairwise(frames):
         if timed.f_code.co_filename.startswith("<timed "):
-            body = library_variable(magic, "cell")
+            body = library_variables(magic).get("cell")
             return body if isinstance(body, str) else ""
     return ""
 

@@ -41,9 +41,9 @@ def local_variables(frame: FrameType) -> dict[str, object]:
     return values
 
 
-def library_variable(frame: FrameType, name: str) -> object:
-    """One variable of a library's call that has ended or waits, whatever its code names."""
-    return frame.f_locals.get(name) if is_library(frame.f_code) else None
+def library_variables(frame: FrameType) -> Mapping[str, object]:
+    """Those of a library's call that has ended, whatever its code names."""
+    return frame.f_locals if is_library(frame.f_code) else {}
 
 
 def clear(frame: FrameType) -> None:

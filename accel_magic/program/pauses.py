@@ -20,6 +20,7 @@ import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from accel_magic.log import log_error
 from accel_magic.program.frames import Frames
 from accel_magic.program.stacks import Stack
 
@@ -135,3 +136,4 @@ def if_readable() -> Iterator[None]:
     except Exception as error:
         if from_signal_handler(error):
             raise
+        log_error("reading an object", error)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from accel_magic import explain
 from accel_magic.diagnose.engine import diagnose
-from accel_magic.model.diagnosis import Evidence, Failure, Location, Share
+from accel_magic.model.diagnosis import Evidence, Failure, Location
 from accel_magic.model.readings import DeviceStatus, Process
 from accel_magic.render.diagnosis import diagnosis_view
 from tests.support.cards import GIB, MIB
@@ -27,8 +27,8 @@ CAUSES = [  # asked, total, allocated, cache, free
 ]
 
 
-def only(text, location=None, calls=(), **evidence):
-    (diagnosis,) = diagnose([Evidence(Failure(text, location, calls), **evidence)])
+def only(text, location=None, **evidence):
+    (diagnosis,) = diagnose([Evidence(Failure(text, location), **evidence)])
     return diagnosis
 
 
@@ -172,36 +172,6 @@ def test_another_process_is_named_and_a_free_card_offered():
 )
 def test_the_fragmentation_fix_fits_the_release(text, environment, expected):
     assert expected in only(text, environment=environment).fixes[0]
-
-
-@pytest.mark.parametrize(
-    ("calls", "wanted", "ruled_out"),
-    [
-        (("to", "_apply", "convert"), "half precision", "halve the batch"),
-        (("backward", "_engine_run_backward"), "halve the batch", "no_grad"),
-        (("step", "_init_group"), "fewer parameters", "no_grad"),
-    ],
-)
-def test_fixes_follow_what_the_code_was_doing(calls, wanted, ruled_out):
-    fixes = advice(only(FULL_CARD, calls=calls))
-    assert wanted in fixes
-    assert ruled_out not in fixes
-
-
-def test_an_earlier_cell_is_a_fix_only_where_it_would_help():
-    def fixes(text, size):
-        return only(text, kept={"gpu1": (Share(size, "In [4]", "model = Net()"),)}).fixes
-
-    assert "In [4]" in fixes(modern(1, 16, 15, 0, 0.2), 12 * GIB)[0]
-    assert "In [4]" not in " ".join(fixes(modern(5, 16, 15, 0, 0.2), 100 * MIB))
-    assert "del" not in " ".join(fixes(modern(50, 16, 15, 0, 0.2), 12 * GIB))
-
-
-def test_what_a_failed_cell_left_is_not_said_to_be_deletable():
-    kept = {"gpu1": (Share(12 * GIB, "In [8]", "train()", failed=True),)}
-    assert (
-        only(modern(1, 16, 15, 0, 0.2), kept=kept).fixes[0].startswith("run `%accel free`: In [8]")
-    )
 
 
 def test_no_grad_is_not_advised_inside_it():

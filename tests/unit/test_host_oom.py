@@ -84,12 +84,10 @@ def test_a_narrower_dtype_is_offered_only_if_it_would_fit():
     assert "float32" not in " ".join(on_host(shape, "float64", 12, 10).fixes)
 
 
-def test_an_earlier_cell_is_a_fix_only_where_it_would_help():
-    kept = (Share(5 * GIB, "In [2]", "frames = load()"),)
-    assert "In [2]" in " ".join(on_host((8 * GIB,), "uint8", 12, 7, kept).fixes)
-    too_large = on_host((80 * GIB,), "uint8", 12, 7, kept)
-    assert "In [2]" not in " ".join(too_large.fixes)
-    assert "In [2] kept 5.00 GiB: frames = load()" in too_large.evidence
+def test_an_earlier_cell_is_shown_but_no_del_is_advised_for_it_unseen():
+    found = on_host((8 * GIB,), "uint8", 12, 7, (Share(5 * GIB, "In [2]", "import torch"),))
+    assert "In [2] kept 5.00 GiB: import torch" in found.evidence
+    assert "In [2]" not in " ".join(found.fixes)
 
 
 def test_a_huge_square_gets_its_usual_origins_and_no_invented_operands():

@@ -212,8 +212,8 @@ def _left_over(shortage: Shortage) -> Cause | None:
 
 def _free(holders: Iterable[Holder]) -> str:
     names = (name for holder in holders for name in (holder.name, *holder.aliases))
-    return " ".join(["%accel free", *dict.fromkeys(filter(is_users_name, names))])
+    return " ".join(["%accel free", *dict.fromkeys(filter(_is_users_name, names))])
 
 
-def is_users_name(name: str) -> bool:
+def _is_users_name(name: str) -> bool:
     return name.isidentifier() and name != TRACEBACK and bool(name.strip("_0123456789"))

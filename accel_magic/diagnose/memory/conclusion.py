@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, as_fix, known, without
-from accel_magic.diagnose.memory.causes import TOO_LARGE, WORKLOAD, cause_of, is_users_name
+from accel_magic.diagnose.memory.causes import TOO_LARGE, WORKLOAD, cause_of
 from accel_magic.diagnose.memory.holders import largest
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.memory.workloads import Plan, plan_for
@@ -83,10 +83,9 @@ def _with_plan(finding: Finding, plan: Plan, shortage: Shortage, *, headline: bo
 def _after_freeing(fixes: Sequence[Advice], shortage: Shortage) -> tuple[Advice, ...]:
     """A retry starts with what the failed step has left, unless its cell frees that itself."""
     least = max(_NOTABLE_BYTES, (shortage.room or 0) // 20)
-    left = [holder for holder in shortage.left_by_step if holder.bytes >= least]
-    names = [h.name for h in left if h.kind == "variable" and is_users_name(h.name)]
-    names = [name for name in names if name in shortage.workload.assigned]
-    if not (fixes and left) or (shortage.evidence.frees_first and not names):
+    variables = (h for h in shortage.left_by_step if h.kind == "variable" and h.bytes >= least)
+    names = [h.name for h in variables if h.name in shortage.workload.assigned]
+    if not fixes or shortage.step_bytes < least or (shortage.evidence.frees_first and not names):
         return tuple(fixes)
     first = as_fix(fixes[0])
     command = " ".join(["%accel free", *names])

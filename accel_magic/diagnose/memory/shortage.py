@@ -56,7 +56,14 @@ class Shortage:
 
     @property
     def step_bytes(self) -> int:
-        return sum(holder.bytes for holder in self.left_by_step)
+        left = self.left_by_step
+        counted = sum(holder.bytes for holder in left)
+        if not (self.is_live and self.evidence.holders and self.evidence.holders.estimated):
+            return counted
+        # The count ran out of time: take what the cell added, less what lasts beyond a step.
+        lasting = (h for h in self.holders if h not in left and (h.cell is None or h.weights))
+        added = self.evidence.added_bytes.get(self.device) or 0
+        return max(counted, added - sum(holder.bytes for holder in lasting))
 
     @property
     def room(self) -> int | None:

@@ -30,7 +30,9 @@ class PressureWatch:
         waited = snapshot.ended or snapshot.seconds - self._since >= _LONGEST_WAIT_S
         holders = count.holders if count else None
         named = sum(holder.bytes for holder in (holders or Holders()).on(HOST))
-        if (self.wants_count and not waited) or named <= self._named_bytes * 1.2:
+        # A function's variables are gone by the cell's end, so an earlier count says more.
+        settled = snapshot.ended and self._named_bytes > 0
+        if settled or (self.wants_count and not waited) or named <= self._named_bytes * 1.2:
             return None
         self._named_bytes = named
         arrays = {**snapshot.arrays, **layouts(holders.on(HOST) if holders else (), snapshot.line)}

@@ -12,7 +12,7 @@ from typing import Any
 
 from accel_magic.diagnose.source import parse_quietly
 from accel_magic.program.failures import timed_body
-from accel_magic.program.frames import local_variables, visible_variables
+from accel_magic.program.frames import library_variables, visible_variables
 from accel_magic.program.source import line_at, lines_of
 from accel_magic.program.stacks import is_library, module_of
 from accel_magic.program.workload.values import value_of
@@ -75,7 +75,7 @@ class FailedFrames:
         for frame in self._frames:
             code = frame.f_code
             if package in module_of(code) and (not functions or code.co_name in functions):
-                yield local_variables(frame)
+                yield library_variables(frame)
 
     def name_of(self, value: object) -> str | None:
         """The user's name for it: the outermost, since that is the one they can type."""

@@ -37,7 +37,7 @@ def evaluation_plan(shortage: Shortage) -> Plan:
         title = f"all {batch.size:,} rows of `{batch.whole}` at once do not fit {shortage.place}"
         return Plan(title, [Fix(FixKind.SMALLER_BATCH, text)], findings)
     if workload.keeps_graphs:
-        kept = f", which hold {format_bytes(shortage.step_bytes)}" * (shortage.step_bytes > 2**20)
+        kept = f": they hold {format_bytes(shortage.step_bytes)}" * (shortage.step_bytes > 2**20)
         fixes = [Fix(FixKind.NO_GRAD, f"run the model {grad_off}, which keeps no graphs{kept}")]
         # Results that piled up show that one step fits.
         piled_up = any(h.graphs and h.length for p in shortage.holders for h in p.parts or [p])
