@@ -30,6 +30,7 @@ class Contents(NamedTuple):
     blocks: Sequence[Block] = ()
     children: Sequence[object] = ()
     population: int = 0  # how many children there are, where `children` is a sample
+    unsized: bool = False  # it may hold much more, in C
 
 
 class Kind(NamedTuple):
@@ -40,10 +41,12 @@ class Kind(NamedTuple):
     # In place of `contents`, while another thread may be changing the object without the GIL.
     safe_contents: Callable[[Any], Contents] | None = None
     library: str | None = None  # its top-level package
+    locks: bool = False  # it cannot be read at all while its library may be at work
 
 
 # Machinery whose references lead everywhere, and to none of the user's data.
 OPAQUE = Kind("object", "object", lambda _: Contents())
+UNSIZED = Kind("object", "object", lambda _: Contents(unsized=True))
 
 
 def stride(length: int) -> int:

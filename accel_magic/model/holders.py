@@ -49,6 +49,9 @@ class Holder(NamedTuple):
     library: str | None = None  # of the array, or of a container's arrays
     item_layout: Layout | None = None  # of a container's first array, where they share a dtype
     weights: bool = False  # most of it is models' weights and optimizers' state
+    at_least: bool = False  # the count ran out of time, and it may hold far more
+    from_cell: bool = False  # it cannot be sized, and `bytes` is what its cell kept
+    script: str | None = None  # `%run` keeps it too: `%accel free` releases that, and `del` not
 
     @property
     def label(self) -> str:
@@ -73,6 +76,8 @@ class Holders(NamedTuple):
     estimated: bool = False
     batch_sizes: Mapping[str, int] = {}  # of loaders, and of variables named like one
     loaders: frozenset[str] = frozenset()
+    unsized: Sequence[Holder] = ()  # variables that may hold much more in C, however small
+    incomplete: bool = False  # time ran out, so some holders are too small or missing
 
     def on(self, device: str) -> list[Holder]:
         return [holder for holder in self.holders if holder.device == device]

@@ -117,6 +117,8 @@ def holder_json(holder: Holder) -> Json:
         "description": holder.what,
         "execution_count": holder.cell,
         "estimated": holder.estimated,
+        "at_least": holder.at_least,
+        "from_cell": holder.from_cell,
     }
 
 

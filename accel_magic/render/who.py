@@ -27,10 +27,10 @@ def who_view(counted: Holders, *, everything: bool) -> View:
     devices = sorted({holder.device for holder in counted.holders}, key=lambda d: (d == HOST, d))
     groups = [(device_name(d), _rows(counted.on(d), everything)) for d in devices]
     notes = []
-    if counted.estimated:
-        notes.append(
-            "There was too much to count, so this is estimated: ~ marks a size from a sample."
-        )
+    if counted.incomplete:
+        notes.append("There was too much to count, so a holder may be missing, or larger.")
+    if any(holder.estimated and not holder.at_least for holder in counted.holders):
+        notes.append("A size with ~ is estimated, from a sample unless its row says otherwise.")
     if any(h.kind in ("traceback", "output") and h.bytes >= MIB for h in counted.holders):
         notes.append("`%accel free` releases the traceback and the displayed results.")
     lines = []
@@ -55,7 +55,8 @@ def _rows(holders: Sequence[Holder], everything: bool) -> list[_Row]:
     top = max(holder.bytes for holder in shown) or 1
     return [
         _Row(
-            "~" * holder.estimated + format_bytes(holder.bytes),
+            ("at least " if holder.at_least else "~" * holder.estimated)
+            + format_bytes(holder.bytes),
             shorten(holder.name, 40),
             holder.summary,
             _names(holder.aliases),

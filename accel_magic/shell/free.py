@@ -8,6 +8,7 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
+from accel_magic.frameworks.native import close_figures, open_figures
 from accel_magic.model.holders import TRACEBACK
 from accel_magic.model.units import MIB, format_bytes
 from accel_magic.monitor.monitor import Monitor
@@ -24,7 +25,7 @@ _COUNT_S = 0.4
 
 
 def free(shell: Any, monitor: Monitor, names: Sequence[str]) -> View:
-    known = [root.name for root in namespace.variables(shell)]
+    known = [root.name for root in namespace.named(shell)]
     always_released = {TRACEBACK, *(root.name for root in namespace.results(shell))} - set(known)
     names = [name for name in names if name not in always_released]
     for name in names:
@@ -47,16 +48,21 @@ def free(shell: Any, monitor: Monitor, names: Sequence[str]) -> View:
 def _drop_variables(shell: Any, names: Sequence[str]) -> list[str]:
     if not names:
         return []
-    remarks = [f"Deleted {_listed(list(dict.fromkeys(names)))}."]
-    for holder in count(namespace.variables(shell), _COUNT_S).holders:
+    closing = namespace.PYPLOT in names and bool(open_figures())
+    deleted = [name for name in dict.fromkeys(names) if not (closing and name == namespace.PYPLOT)]
+    remarks = [f"Deleted {_listed(deleted)}."] if deleted else []
+    roots = list(namespace.named(shell))
+    going = {r.name for r in roots if r.name in names or r.name.rpartition(":")[2] in names}
+    for holder in count(roots, _COUNT_S).holders:
         sharers = [holder.name, *holder.aliases]
-        left = [name for name in sharers if name not in names]
+        left = [name for name in sharers if name not in going]
         if left and len(left) < len(sharers) and holder.bytes >= _LARGE_BYTES:
             remarks.append(f"{format_bytes(holder.bytes)} is still held by {_listed(left)}.")
-    namespace.forget_results(shell, {id(shell.user_ns[name]) for name in names})
-    for name in names:
-        shell.user_ns.pop(name, None)
-        shell.user_ns_hidden.pop(name, None)
+    namespace.forget_results(shell, {id(root.value) for root in roots if root.name in going})
+    namespace.forget_variables(shell, deleted)
+    if closing:
+        close_figures()
+        remarks.append("Closed pyplot's figures.")
     return remarks
 
 

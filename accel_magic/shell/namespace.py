@@ -1,14 +1,18 @@
-"""Where a shell keeps objects: the user's variables, displayed results, and the last error."""
+"""Where a shell keeps objects: the user's variables, scripts' globals, results and errors."""
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Collection, Container, Iterator
 from typing import Any
 
+from accel_magic.frameworks.kinds import stored
+from accel_magic.frameworks.native import open_figures
 from accel_magic.program.holders.roots import Root, traceback_roots
 
+PYPLOT = "pyplot"
 _RESULT_NAME = re.compile(r"_{1,3}|_\d+")
 _SHELLS_OWN = re.compile(r"In|Out|_[iod]h|_i{1,3}|_i\d+|__\w+__|exit|quit|get_ipython")
 _RECENT = ("_", "__", "___")
@@ -25,6 +29,34 @@ def variables(shell: Any, skipped: Container[str] = ()) -> Iterator[Root]:
             if is_result or _SHELLS_OWN.fullmatch(name):
                 continue
         yield Root(name, value)
+
+
+def _scripts(shell: Any) -> list[tuple[str, dict[str, Any]]]:
+    """`%run` copies a script's globals to the user's, and keeps its own for its functions."""
+    modules = getattr(shell, "_main_mod_cache", {}).copy()
+    return [(os.path.basename(path), stored(module)) for path, module in modules.items()]
+
+
+def script_variables(shell: Any, skipped: Container[str] = ()) -> Iterator[Root]:
+    """One whose name has another value by now is called `train.py:name`."""
+    for script, space in _scripts(shell):
+        for name in list(space):
+            if type(name) is str and name not in skipped and not name.startswith("__"):
+                value = space.get(name)
+                shadowed = shell.user_ns.get(name, value) is not value
+                yield Root(f"{script}:{name}" if shadowed else name, value, script=script)
+
+
+def figures() -> Iterator[Root]:
+    if found := open_figures():
+        yield Root(PYPLOT, found)
+
+
+def named(shell: Any, skipped: Container[str] = ()) -> Iterator[Root]:
+    """All that `%accel free` takes by name."""
+    yield from figures()
+    yield from variables(shell, skipped)
+    yield from script_variables(shell, skipped)
 
 
 def results(shell: Any) -> Iterator[Root]:
@@ -48,7 +80,15 @@ def roots(shell: Any, skipped: Container[str] = ()) -> Iterator[Root]:
     """Variables come last, so that a crowd of them cannot use up the time."""
     yield from traceback_roots(stored_errors(shell))
     yield from results(shell)
-    yield from variables(shell, skipped)
+    yield from named(shell, skipped)
+
+
+def forget_variables(shell: Any, names: Collection[str]) -> None:
+    for name in names:
+        shell.user_ns.pop(name, None)
+        shell.user_ns_hidden.pop(name, None)
+        for script, space in _scripts(shell):
+            space.pop(name.removeprefix(f"{script}:"), None)
 
 
 def forget_errors(shell: Any) -> None:

@@ -14,19 +14,21 @@ from accel_magic.frameworks.kinds import GRAPHS, Kind, name_of, stored
 from accel_magic.frameworks.torch_objects import LOADER
 from accel_magic.gc_pause import no_collections
 from accel_magic.model.holders import TRACEBACK, Holder, Holders
-from accel_magic.model.units import KIB
+from accel_magic.model.readings import HOST
+from accel_magic.model.units import KIB, shorten
 from accel_magic.program.holders.describe import describe, layout_of
 from accel_magic.program.holders.mapped import resolve_borrowed
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.holders.walk import PLAIN, Readers, Walk, builtin_base
 
 _WALKING_SHARE = 0.5  # of the time; adding up takes most of the rest
+_PAGES_SHARE = 0.2  # for telling which pages of mapped files were written
 _GLANCE_S = 0.001
 _SMALLEST_BYTES = 64 * KIB
 _MOST_ROWS = 500
 _ALIAS_SHARE = 0.01
 _KIND_ORDER = {"variable": 0, "output": 1, "traceback": 2}
-_FORM_ORDER: dict[str | None, int] = {"model": 0, "table": 0, "optimizer": 1}
+_FORM_ORDER: dict[str | None, int] = {"model": 0, "table": 0, "optimizer": 1, "figures": 4}
 _MOST_REVISITED = 24
 _BATCH_SIZE = re.compile(r"(?:\w*_)?batch_?size|bs", re.I)
 
@@ -50,13 +52,16 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
         claims, batch_sizes = _claims(roots, readers, deadline)
         complete = _walk(claims, readers, deadline)
         claims = [claim for claim in claims if claim.walk and claim.walk.found]
-        resolve_borrowed([claim.walk for claim in claims if claim.walk])
+        walks = [claim.walk for claim in claims if claim.walk]
+        resolve_borrowed(walks, time.perf_counter() + seconds * _PAGES_SHARE)
         _share_out(claims)
+        unsized = list(_unsized(claims))
         holders = _merge_traceback(list(_rows(claims, readers)))
     holders.sort(key=lambda holder: -holder.bytes)
-    estimated = not complete or any(claim.walk and claim.walk.estimated for claim in claims)
+    estimated = not complete or any(walk.estimated for walk in walks)
+    incomplete = not complete or any(walk.at_least for walk in walks)
     loaders = frozenset(r.name for c in claims if c.kind is LOADER for r in c.roots)
-    return Holders(holders, estimated, batch_sizes, loaders)
+    return Holders(holders, estimated, batch_sizes, loaders, unsized, incomplete)
 
 
 def _claims(
@@ -160,10 +165,13 @@ def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
         if (
             claim.walk
             and not others
+            and form != "figures"
             and sum(f.bytes for f in claim.walk.found.values() if f.split) > size / 4
         ):
             what += ", whose items repeat or are shared"
         what += " (not counted)" * (unweighed and form in ("array", "container"))
+        script = next((root.script for root in claim.roots if root.script), None)
+        what += f", kept by `%run {script}`" if script else ""
         names = (TRACEBACK if other.kind == "traceback" else other.name for other in others)
         yield Holder(
             root.name,
@@ -183,7 +191,18 @@ def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
             item_layout=item_layout,
             # Gradients and an optimizer's state make up to three times as much again.
             weights=claim.owned[device]["parameters"] >= size / 6,
+            at_least=bool(claim.walk and claim.walk.at_least),
+            script=script,
         )
+
+
+def _unsized(claims: Sequence[_Claim]) -> Iterator[Holder]:
+    for claim in claims:
+        root, *others = claim.roots
+        if claim.walk and claim.walk.unsized and root.kind == "variable" and not root.function:
+            what = shorten(name_of(type(root.value)), 40)
+            aliases = tuple(other.name for other in others if other.name != root.name)
+            yield Holder(root.name, HOST, 0, what, aliases=aliases)
 
 
 def _merge_traceback(holders: list[Holder]) -> list[Holder]:
@@ -196,5 +215,5 @@ def _merge_traceback(holders: list[Holder]) -> list[Holder]:
         size = sum(part.bytes for part in parts)
         estimated = any(part.estimated for part in parts)
         row = Holder(TRACEBACK, device, size, what, "traceback", estimated=estimated)
-        merged.append(row._replace(parts=tuple(parts)))
+        merged.append(row._replace(parts=tuple(parts), at_least=any(p.at_least for p in parts)))
     return merged

@@ -51,8 +51,14 @@ def describe(
         names |= {"variables": "variables", "arrays": "arrays", GRAPHS: GRAPHS}
         parts = [f"{format_bytes(int(roles[r]))} {n}" for r, n in names.items() if roles.get(r)]
         return Description(f"{name}: {', '.join(parts) or 'model'}", "model")
+    if kind and kind.form == "figures":
+        length = builtin_base(value).__len__(value)
+        what = f"{length:,} open figure{'s' * (length != 1)}, kept until `plt.close`"
+        return Description(what, "figures", length=length, library=kind.library)
     if base := builtin_base(value):
         return _container(value, base, name, readers, graphs)
+    if kind and kind.contents:  # an image does not "hold images"
+        return Description(name, "object", library=kind.library)
     held = sorted((role for role in roles if role != PLAIN), key=lambda role: -roles[role])
     return Description(f"{name}, holding {' and '.join(held[:2])}" if held else name, "object")
 

@@ -20,6 +20,7 @@ class Root(NamedTuple):
     value: object
     kind: HolderKind = "variable"
     function: str | None = None
+    script: str | None = None  # whose global it is, after `%run`
 
 
 class Roots(Protocol):

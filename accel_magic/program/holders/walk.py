@@ -10,6 +10,7 @@ import gc
 import itertools
 import math
 import sys
+import threading
 import time
 import types
 from collections.abc import Callable, Iterable
@@ -17,7 +18,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from accel_magic.frameworks import objects
-from accel_magic.frameworks.kinds import Contents, Kind, lineage, namespace_of, stored, stride
+from accel_magic.frameworks.kinds import (
+    UNSIZED,
+    Contents,
+    Kind,
+    lineage,
+    namespace_of,
+    stored,
+    stride,
+)
 from accel_magic.model.readings import HOST
 from accel_magic.program.pauses import from_signal_handler
 from accel_magic.program.stacks import is_library, module_of, other_threads, stack_of
@@ -28,6 +37,7 @@ _MOST_ATTRIBUTES = 128
 _FEWEST_SAMPLED = 3
 _MOST_ITERATED = 200_000  # of a container that cannot be indexed
 _NESTED_SHARE = 8
+_MOST_UNFINISHED = 0.2  # of a sample's items, for it to stand for the whole
 _TRAINING = ("torch.autograd", "torch.nn.modules.module")
 _ATOMS = (int, float, complex, str, bytes, bytearray)
 _COLLECTIONS = (list, tuple, dict, set, frozenset, collections.deque)
@@ -49,7 +59,7 @@ class Found:
     bytes: float
     role: str
     parent: Found | None
-    borrowed: bool = False
+    borrowed: int = 0  # the length of a block that may lie inside another, or in a mapped file
     shared: bool = False  # reached more than once
     references: int = 1  # to the sampled item that it belongs to
     split: bool = False  # `bytes` is only this holder's part of it
@@ -74,7 +84,8 @@ class Readers:
     """How to read each class, for one count. They go by id: a metaclass may define `__hash__`."""
 
     def __init__(self, *, mid_cell: bool = False) -> None:
-        self.careful = mid_cell or _users_code_runs_elsewhere()  # a backward pass may be under way
+        self._threaded = _users_code_runs_elsewhere()
+        self.careful = mid_cell or self._threaded  # a backward pass may be under way
         self._known: dict[int, tuple[_Reader | None, Kind | None]] = {}
         self.kept_alive: list[object] = []  # so that no id is used twice
 
@@ -85,9 +96,16 @@ class Readers:
             framework_kind = objects.kind_of(kind)
             if self.careful and framework_kind and framework_kind.safe_contents:
                 framework_kind = framework_kind._replace(contents=framework_kind.safe_contents)
+            if framework_kind and framework_kind.locks and self._at_work(framework_kind.library):
+                framework_kind = framework_kind._replace(contents=UNSIZED.contents, layout=None)
             known = self._known[id(kind)] = _reader(kind, framework_kind), framework_kind
             self.kept_alive.append(kind)
         return known
+
+    def _at_work(self, library: str | None) -> bool:
+        threads = (threading.get_ident(), *other_threads())
+        modules = (module_of(code) for thread in threads for code, _ in stack_of(thread))
+        return self._threaded or any((name or "").partition(".")[0] == library for name in modules)
 
 
 def _reader(kind: type, known: Kind | None) -> _Reader | None:
@@ -106,7 +124,8 @@ def _reader(kind: type, known: Kind | None) -> _Reader | None:
         return lambda value: (0, Contents((), _without_caller(value)))
     sizers = (namespace_of(base).get("__sizeof__") for base in lineage(kind))
     in_c: Any = next(sizer for sizer in sizers if type(sizer) is types.MethodDescriptorType)
-    return lambda value: (in_c(value) + 16, Contents((), gc.get_referents(value)))
+    unsized = objects.hides_memory(kind)
+    return lambda value: (in_c(value) + 16, Contents((), gc.get_referents(value), 0, unsized))
 
 
 def _without_caller(frame: types.FrameType) -> list[object]:
@@ -144,6 +163,8 @@ class Walk:
         self.found: dict[int, Found] = {}
         self.estimated = False
         self.cut_short = False  # more time would find more
+        self.at_least = False  # some of it is neither counted nor stood for by a sample
+        self.unsized = False
         self._readers = readers
         self._order: list[Found] = []
         is_users_class = issubclass(type(root), type) and objects.is_users(root)  # type: ignore[arg-type]
@@ -157,7 +178,7 @@ class Walk:
         while pending:
             steps += 1
             if steps % 64 == 0 and time.perf_counter() > deadline:
-                self.estimated = self.cut_short = True
+                self.estimated = self.cut_short = self.at_least = True
                 break
             contents, found = self._visit(*pending.popleft())
             if found and (contents.population or len(contents.children) > 3 * _MOST_ATTRIBUTES):
@@ -167,7 +188,7 @@ class Walk:
         for number, (contents, found) in enumerate(large):
             now = time.perf_counter()
             if number and now > deadline:
-                self.estimated = self.cut_short = True
+                self.estimated = self.cut_short = self.at_least = True
                 break
             self._sample(contents, found, now + (sampling_deadline - now) / (len(large) - number))
 
@@ -188,14 +209,17 @@ class Walk:
             return _NOTHING, None
         if kind and kind.form != "array":  # graph nodes and Arrow's chunks are made on demand
             self._readers.kept_alive.append(value)
+        self.unsized |= contents.unsized
         found = self._note(id(value), Found(HOST, size, PLAIN, parent))
         for block in contents.blocks:
             if earlier := self.found.get(block.address):
                 earlier.shared = True
                 earlier.bytes = max(earlier.bytes, block.bytes)
-                earlier.borrowed &= block.borrowed
+                earlier.borrowed = block.borrowed and earlier.borrowed and int(earlier.bytes)
             elif block.bytes:
-                part = Found(block.device, block.bytes, block.role, found, block.borrowed)
+                part = Found(
+                    block.device, block.bytes, block.role, found, block.borrowed * block.bytes
+                )
                 self._note(block.address, part)
         return contents, found
 
@@ -206,7 +230,7 @@ class Walk:
 
     def _sample(self, contents: Contents, container: Found, deadline: float) -> None:
         items, first = contents.children, len(self._order)
-        visited, repeats = 0, False
+        visited, unfinished, repeats, at_least = 0, 0, False, self.at_least
         drawn: set[int] = set()
         for index in _shuffled(len(items)):
             now = time.perf_counter()
@@ -220,16 +244,19 @@ class Walk:
             # An item is followed to its end if at all possible: a part of one would bias the rest.
             grace = max(deadline, now) + 0.002
             references = sys.getrefcount(items[index]) - 2  # less the sample's and the call's
-            known = len(self._order)
+            known, self.at_least = len(self._order), False
             self._follow([(items[index], container)], grace, now + (deadline - now) / _NESTED_SHARE)
+            unfinished += self.at_least
             for found in self._order[known:] if references > 1 else ():
                 found.references = references
             if len(self._order) > known:
                 drawn.add(id(items[index]))
+        self.at_least = at_least or unfinished > visited * _MOST_UNFINISHED
         population = contents.population or len(items)
         if 0 < visited < population:
             self.estimated = True
-            _scale(self._order[first:], container, population / visited, visited, repeats)
+            sample, factor = self._order[first:], population / visited
+            self.at_least |= _scale(sample, container, factor, visited, repeats)
 
 
 def _shuffled(count: int) -> Iterable[int]:
@@ -240,15 +267,18 @@ def _shuffled(count: int) -> Iterable[int]:
 
 def _scale(
     sample: list[Found], container: Found, factor: float, visited: int, repeats: bool
-) -> None:
+) -> bool:
+    """Returns whether it left out a giant, of which there may be more."""
     for found in sample:  # parents come first
         parent = found.parent
         found.shared |= parent is not None and parent is not container and parent.shared
     own = [found for found in sample if not found.shared]
     largest = max(own, key=lambda found: found.bytes, default=None)
     # One giant among many small items stands for itself alone.
+    giant = False
     if largest and visited > 2 and largest.bytes > 0.8 * sum(found.bytes for found in own):
         largest.shared = True
+        giant = not repeats and factor > 2 * largest.references
     for found in own:
         if not found.shared:
             # An item with many references has as many chances to be drawn, here or elsewhere.
@@ -258,3 +288,4 @@ def _scale(
             else:
                 found.bytes *= max(1, factor / found.references)
         found.references = 1
+    return giant
