@@ -64,3 +64,16 @@ raise next(source)
 """)
     kernel.run("%accel free")
     assert kernel.evaluate("next(source)") == "next"
+
+
+def test_what_a_script_made_comes_back(kernel):
+    script = "\n".join(f"{name} = {BLOCK}" for name in ("kept", "deleted", "replaced"))
+    kernel.run(f"open('make.py', 'w').write({script!r})")
+    kernel.run("%run make.py")
+    kernel.run("del deleted; replaced = 1")
+    rows = kernel.who()
+    for name in ("kept", "deleted", "make.py:replaced"):
+        assert "kept by `%run make.py`" in rows[name]["description"]
+        freed, cell = freed_by(kernel, f"%accel free {name}")
+        assert freed == 200 and "still held" not in cell.text, name
+    assert kernel.evaluate("replaced") == 1

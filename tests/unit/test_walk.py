@@ -15,3 +15,21 @@ def test_a_sample_of_repeating_items_gives_their_size(distinct):
     walk = Walk(replay, Readers(), math.inf)
     assert walk.estimated
     assert sum(found.bytes for found in walk.found.values()) == pytest.approx(size, rel=0.1)
+
+
+class Owner:
+    def __init__(self):
+        self.part = [self, bytes(1000)]
+
+
+def test_a_sample_of_items_that_refer_to_themselves_is_scaled():
+    walk = Walk([Owner() for _ in range(50_000)], Readers(), math.inf)
+    assert walk.estimated and not walk.at_least
+    assert sum(found.bytes for found in walk.found.values()) == pytest.approx(58e6, rel=0.1)
+
+
+def test_a_sample_that_cannot_be_scaled_is_a_lower_bound():
+    items = [bytes(100) for _ in range(50_000)]
+    elsewhere = items * 10
+    assert Walk(items, Readers(), math.inf).at_least
+    assert not Walk(elsewhere[:100], Readers(), math.inf).at_least

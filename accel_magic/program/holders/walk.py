@@ -247,10 +247,12 @@ class Walk:
             known, self.at_least = len(self._order), False
             self._follow([(items[index], container)], grace, now + (deadline - now) / _NESTED_SHARE)
             unfinished += self.at_least
-            for found in self._order[known:] if references > 1 else ():
-                found.references = references
-            if len(self._order) > known:
+            if added := self._order[known:]:
                 drawn.add(id(items[index]))
+                # References from its own parts, as to a figure, do not make an item a shared one.
+                references = 1 if added[0].shared else references
+                for found in added:
+                    found.shared, found.references = False, references
         self.at_least = at_least or unfinished > visited * _MOST_UNFINISHED
         population = contents.population or len(items)
         if 0 < visited < population:
@@ -268,17 +270,16 @@ def _shuffled(count: int) -> Iterable[int]:
 def _scale(
     sample: list[Found], container: Found, factor: float, visited: int, repeats: bool
 ) -> bool:
-    """Returns whether it left out a giant, of which there may be more."""
+    """Returns whether most of the sample stands only for itself, with more like it unseen."""
     for found in sample:  # parents come first
         parent = found.parent
         found.shared |= parent is not None and parent is not container and parent.shared
     own = [found for found in sample if not found.shared]
     largest = max(own, key=lambda found: found.bytes, default=None)
     # One giant among many small items stands for itself alone.
-    giant = False
-    if largest and visited > 2 and largest.bytes > 0.8 * sum(found.bytes for found in own):
+    before = sum(found.bytes for found in own)
+    if largest and visited > 2 and largest.bytes > 0.8 * before:
         largest.shared = True
-        giant = not repeats and factor > 2 * largest.references
     for found in own:
         if not found.shared:
             # An item with many references has as many chances to be drawn, here or elsewhere.
@@ -288,4 +289,4 @@ def _scale(
             else:
                 found.bytes *= max(1, factor / found.references)
         found.references = 1
-    return giant
+    return factor > 2 and not repeats and sum(found.bytes for found in own) < 1.2 * before
