@@ -32,6 +32,7 @@ _PIPE_BYTES = 2**20
 # ipykernel decodes each 1,000 bytes alone, and version 6 stops for good at half a character.
 _PIECE_BYTES = 1000
 _LONGEST_WAIT_S = 1.0
+_PROCESS_WAIT_S = 0.25
 
 
 def possible() -> bool:
@@ -104,6 +105,20 @@ class Relay:
                     return
                 time.sleep(0.0005)
                 waiting = _waiting_bytes(self.pipe)
+
+    def unseen(self) -> str:
+        """What this cell wrote, where ipykernel passes none of it to the notebook."""
+        deadline = time.monotonic() + _PROCESS_WAIT_S
+        with contextlib.suppress(OSError):
+            while not self._captured:
+                late = time.monotonic() > deadline
+                if late or not self._unread(0):
+                    with contextlib.suppress(BlockingIOError):
+                        return self._files.text()
+                if late:
+                    break
+                time.sleep(0.0005)
+        return ""
 
     def stop(self) -> None:
         """The relay goes on for as long as a child process still writes to the pipe."""

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
+import sys
 import time
+
+if sys.platform == "linux":
+    import fcntl
 
 FILE_NAMES = ("stderr.0", "stderr.1")
 FILE_BYTES = 2**19
@@ -20,6 +25,7 @@ class StderrFiles:
             for name in FILE_NAMES:
                 self._files.append(os.open(f"{folder}/{name}", os.O_RDWR | os.O_CREAT, 0o600))
                 undo.callback(os.close, self._files[-1])
+            self._lock = self._files[0]
             self.close = undo.pop_all().close
 
     def end(self) -> tuple[int, int, int]:
@@ -29,6 +35,28 @@ class StderrFiles:
             self._files.reverse()
             os.ftruncate(self._files[0], offset := 0)
         return self._files[0], offset, min(CHUNK_BYTES, FILE_BYTES - offset)
+
+    def keep(self, pipe: int) -> bytes:
+        """Reads from a pipe that is ready, and copies that to the files, as one step to `text`."""
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        data = os.read(pipe, CHUNK_BYTES)
+        with contextlib.suppress(OSError):  # a full disk costs only the copy
+            file, offset, _ = self.end()
+            os.pwrite(file, data, offset)
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        return data
+
+    def text(self) -> str:
+        """Raises `BlockingIOError` while another process is in `keep`."""
+        fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            parts = [os.pread(file, os.lseek(file, 0, os.SEEK_END), 0) for file in self._files]
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        parts.sort(key=len, reverse=True)  # the full one is the older
+        return b"".join(parts).decode(errors="replace")
 
     def empty(self) -> None:
         for file in self._files:
@@ -52,9 +80,7 @@ def main(folder: str) -> None:
     files = None
     with contextlib.suppress(OSError):
         files = StderrFiles(folder)
-    while data := os.read(0, CHUNK_BYTES):
-        with contextlib.suppress(OSError):  # a full disk costs only the copy
-            if files:
-                file, offset, _ = files.end()
-                os.pwrite(file, data, offset)
+    while select.select([0], [], []):
+        if not (data := files.keep(0) if files else os.read(0, CHUNK_BYTES)):
+            return
         write_all(2, data)

@@ -37,12 +37,11 @@ def _about_feeder(kind: str, frames: Frames, mounts: SlowMounts) -> Answer | Non
         if known and known.kind == "DataLoader":
             sources.append(iterator := local_variables(frame).get("self"))
             feeder = feeders.loader_feeder(iterator)
-        elif module_of(code).startswith("keras.") and "epoch_iterator" in code.co_varnames:
-            # Its data set may be running on another thread, whose frames are not ours to read.
-            adapter = stored(local_variables(frame).get("epoch_iterator")).get("data_adapter")
-            if "py_dataset" in stored(adapter):
-                sources.append(adapter)
-                feeder = feeders.keras_feeder(adapter)
+        elif (
+            module_of(code).startswith("keras.") and (adapter := _keras_adapter(frame)) is not None
+        ):
+            sources.append(adapter)
+            feeder = feeders.keras_feeder(adapter)
         elif mounts and not is_library(code):
             sources += local_variables(frame).values()
     if not frames or (kind == "DataLoader" and feeder is None):
@@ -52,6 +51,14 @@ def _about_feeder(kind: str, frames: Frames, mounts: SlowMounts) -> Answer | Non
     sources += map(feeders.dataset_of, list(sources))
     values = [*sources, *(value for source in sources for value in stored(source).values())]
     return Answer(feeder=feeder, mount=mounts.being_read(values))
+
+
+def _keras_adapter(frame: types.FrameType) -> object:
+    """It reads the first batches itself. Later it runs on another thread, whose frames are not
+    ours to read, and is found through the iterator."""
+    variables = local_variables(frame)
+    candidates = variables.get("self"), stored(variables.get("epoch_iterator")).get("data_adapter")
+    return next((adapter for adapter in candidates if "py_dataset" in stored(adapter)), None)
 
 
 def _framework_on_line(frame: types.FrameType, source: str) -> str | None:

@@ -67,9 +67,12 @@ class BlackBox:
         if self._box and self._box.relay:
             self._box.relay.begin_cell()
 
-    def end_cell(self) -> None:
-        if self._box and self._box.relay:
-            self._box.relay.drain()
+    def end_cell(self) -> str:
+        """Gives what the cell wrote to stderr that the notebook does not show."""
+        if not (self._box and self._box.relay):
+            return ""
+        self._box.relay.drain()
+        return self._box.relay.unseen()
 
     def post_mortem(self) -> Diagnosis | None:
         """Shows the death of this notebook's last kernel, the first time that it is called."""

@@ -189,7 +189,8 @@ class Hooks:
             run("the live view", self.after_cell)
 
     def _printed(self, entry: Entry) -> str:
-        self._black_box.end_cell()
+        if native := self._black_box.end_cell():
+            self._capture.add("native", native)
         if self._messages.in_kernel:
             flush_streams()
         printed = self._capture.take().replace(GREETING, "")

@@ -168,8 +168,8 @@ torch.set_num_threads(1); sys.setswitchinterval(1e-4)
 model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(40)])
 kept, end = [], time.time() + 3
 def count():
-    while time.time() < end:
-        found.extend(holders.count([Root("model", model), Root("kept", kept)], 0.03).holders)
+    while time.time() < end or len(found) < 20:
+        found.extend(holders.count([Root("model", model), Root("kept", kept)], 1).holders)
 found, thread = [], threading.Thread(target=count); thread.start()
 while thread.is_alive():
     model.zero_grad(); kept[:] = [model(torch.ones(64, 64)).sum()]; kept[0].backward()

@@ -54,7 +54,8 @@ def test_keras_and_tf_data(kernel):
 
 
 def test_compile_time_with_an_import_in_the_cell(kernel):
-    kernel.run("%%accel\nimport jax, time\njax.jit(lambda x: time.sleep(1) or x + 1)(1.0)")
-    assert kernel.history()[-1]["split"]["compile_seconds"] == pytest.approx(1.3, abs=0.35)
+    call = "jax.jit(lambda x: time.sleep(1) or x + 1)(1.0)"
+    kernel.run(f"%%accel\nimport jax, time\nt = time.time(); {call}; t = time.time() - t")
+    assert 1 <= kernel.history()[-1]["split"]["compile_seconds"] <= kernel.evaluate("t")
     kernel.run("%unload_ext accel_magic")
     assert kernel.evaluate("len(jax._src.monitoring.get_event_duration_listeners())") == 0

@@ -18,6 +18,7 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 matplotlib.use("agg")
 random = np.random.default_rng(0)
 X, y = random.random((200_000, 50), "f4"), random.random(200_000)
+few = X[:9000, :1], y[:9000]
 def draw(count):
     for _ in range(count):
         plt.figure().gca().imshow(random.random((600, 600))); plt.gcf().canvas.draw()
@@ -31,7 +32,7 @@ MADE = {
     "images": "[Image.new(mode, (1000, 1000), 1) for mode in ['RGB', 'L'] * 8]",
     "pyplot": "draw(4)",
     "forest": "RandomForestRegressor(8).fit(X[:20_000, :1], y[:20_000])",
-    "boosted": "GradientBoostingRegressor(n_estimators=20, max_depth=40).fit(X[:9000, :1], y[:9000])",
+    "boosted": "GradientBoostingRegressor(n_estimators=20, max_depth=40).fit(*few)",
     "matrix": "xgb.DMatrix(X, y)",
     "binned": "xgb.QuantileDMatrix(X, y)",
 }
