@@ -11,6 +11,7 @@ from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_bytes
 
 if TYPE_CHECKING:
+    from accel_magic.model.checked import Checked
     from accel_magic.model.workload import Workload
 
 
@@ -87,6 +88,7 @@ class Evidence:
     names_used: frozenset[str] = frozenset()  # the variables that the cell may be using
     growth: Growth | None = None
     workload: "Workload | None" = None  # read from the failed frames
+    checked: "tuple[Checked, ...]" = ()  # the labels and ids behind a device-side assert
     frees_first: bool = False  # the failed cell itself ran `%accel free`
 
 

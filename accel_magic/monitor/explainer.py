@@ -19,6 +19,7 @@ from accel_magic.monitor.kept import largest_keepers
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.setup import gather
 from accel_magic.monitor.who import holders
+from accel_magic.program.checked import read_checked
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.origins import names_used
 from accel_magic.program.workload import read_workload
@@ -93,6 +94,11 @@ def _evidence(
             "reading the workload", lambda: read_workload(failed.error, failed.sources)
         )
         return replace(named or evidence, workload=workload)
+    if from_text[0].code == "device-assert" and raised:
+        checked = monitor.faults.run(
+            "reading labels and ids", lambda: read_checked(failed.error, failed.sources)
+        )
+        return replace(evidence, checked=checked or ())
     return evidence
 
 

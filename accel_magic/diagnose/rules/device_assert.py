@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
+from accel_magic.diagnose.bad_values import judge
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rule, Sign
+from accel_magic.diagnose.rule import Match, Rule, Sign
 from accel_magic.diagnose.wordings import NOT_PROSE, by_number
+from accel_magic.model.diagnosis import Evidence
 
 _LOCATE = (
     "run one batch with the model and data on the CPU, where the error names the bad value and"
@@ -28,6 +31,23 @@ def _check(cause: str, words: str, condition: str, title: str, finding: str, fix
         finding=finding,
         fixes=(fix, _LOCATE),
         breaks_context=True,
+    )
+
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    """Names a value that is out of range, unless the card has said that another check failed."""
+    finding = match.finding
+    judged = filter(None, map(judge, evidence.checked))
+    bad = next((bad for bad in judged if finding.cause in (None, bad.cause)), None)
+    if bad is None:
+        return finding
+    return replace(
+        finding,
+        title=bad.title,
+        cause=bad.cause,
+        facts={**finding.facts, "bad_value": bad.value},
+        findings=(bad.finding,),
+        fixes=(bad.fix,),
     )
 
 
@@ -194,4 +214,5 @@ RULE = Rule(
         "A wrong label is the usual cause of the `device-side assert triggered` error.",
         "IndexError: Target 12 is out of bounds.",
     ),
+    resolve=_resolve,
 )
