@@ -47,7 +47,10 @@ def _spread(values: list[int]) -> str:
 
 def _labels(checked: Checked, labels: list[int], outside: list[int]) -> BadValue:
     size, inside = checked.size, [label for label in labels if 0 <= label < checked.size]
-    marked = len(outside) == 1 and outside[0] in _MARKS and outside[0] != size and len(inside) > 1
+    # -1, 0 and 1 for three outputs are three classes.
+    shifted = len(labels) == size and (labels[0], labels[-1]) == (-1, size - 2)
+    is_mark = len(outside) == 1 and outside[0] in _MARKS and outside[0] != size
+    marked = is_mark and len(inside) > 1 and not shifted
     spread = f"{_spread(inside)}, and also {outside[0]}" if marked else _spread(labels)
     outputs = f"{size} outputs: 0 to {size - 1}" if size > 1 else "1 output, for label 0 alone"
     return BadValue(
@@ -87,8 +90,8 @@ def _renumbering(checked: Checked, labels: list[int]) -> str:
     if low == 0 and high < 2 * count:
         return widen(high + 1)
     renumber = f"renumber the {count} labels in {data} from 0 to {count - 1}"
-    if count == 1 or count > 1000:  # of so many, not all were kept
-        renumber, count = f"renumber the labels in {data} from 0, without gaps", 0
+    if count == 1:
+        renumber = f"renumber the labels in {data} from 0"
     elif high - low + 1 == count:
         step = f"subtract {low} from" if low > 0 else f"add {-low} to"
         renumber = f"{step} the labels in {data}, so that they run from 0 to {count - 1}"
@@ -116,7 +119,8 @@ def _ids(checked: Checked, ids: list[int], outside: list[int]) -> BadValue:
         fix = f"use the tokenizer that belongs to {model}, or `resize_token_embeddings` to add rows"
     else:
         more = "" if checked.whole else " or more"
-        fix = f"create {_quoted(checked.model, 'the embedding')} with `num_embeddings={worst + 1}`{more}"
+        embedding = _quoted(checked.model, "the embedding")
+        fix = f"create {embedding} with `num_embeddings={worst + 1}`{more}"
     return BadValue(
         "lookup-out-of-range",
         "an id is outside the embedding that it looks up",

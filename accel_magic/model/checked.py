@@ -13,7 +13,7 @@ class Checked:
     role: Role
     holder: str | None  # the user's name for the data
     values: tuple[float, ...]  # distinct and ascending; of very many, those at either end
-    whole: bool  # False for a single batch, or where the time ran out
+    whole: bool  # False for a single batch, or for a part of a large data set
     model: str | None  # the user's name for it
     size: int  # outputs, embeddings or positions
     loss: str | None = None

@@ -37,6 +37,8 @@ def _check(cause: str, words: str, condition: str, title: str, finding: str, fix
 def _resolve(match: Match, evidence: Evidence) -> Finding:
     """Names a value that is out of range, unless the card has said that another check failed."""
     finding = match.finding
+    if "assertion" in finding.facts:
+        return finding
     judged = filter(None, map(judge, evidence.checked))
     bad = next((bad for bad in judged if finding.cause in (None, bad.cause)), None)
     if bad is None:
@@ -180,8 +182,8 @@ RULE = Rule(
             "mine.cu:31: step: block: [1,0,0], thread: [5,0,0] Assertion `n > 0` failed.",
             _REPORTS,
             before=r"thread: \[\d+, ?\d+, ?\d+\],? ",
-            then=r"`?(?P<_assertion>.{1,200}?)`? failed",
-            finding="The condition that did not hold is `{_assertion}`.",
+            then=r"`?(?P<assertion>.{1,200}?)`? failed",
+            finding="The condition that did not hold is `{assertion}`.",
             fixes=(_LOCATE,),
             breaks_context=True,
         ),
@@ -189,8 +191,8 @@ RULE = Rule(
             "Device-side assertion `",
             "mine.hip:31: step: Device-side assertion `n > 0' failed.",
             "HIP, its assert handler",
-            then=r"(?P<_assertion>.{1,200}?)' failed",
-            finding="The condition that did not hold is `{_assertion}`.",
+            then=r"(?P<assertion>.{1,200}?)' failed",
+            finding="The condition that did not hold is `{assertion}`.",
             breaks_context=True,
         ),
         *by_number(_error, 710),
@@ -200,8 +202,8 @@ RULE = Rule(
             " label is too large",
             "PaddlePaddle, public bug reports",
             before=r"Error: \S+\.cu(?:\.h)?:\d+ ",
-            then=r"(?P<_assertion>[^`]{1,200})` failed",
-            finding="The condition that did not hold is `{_assertion}`.",
+            then=r"(?P<assertion>[^`]{1,200})` failed",
+            finding="The condition that did not hold is `{assertion}`.",
             breaks_context=True,
         ),
     ),

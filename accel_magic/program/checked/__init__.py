@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from accel_magic.frameworks.kinds import stored
+from accel_magic.gc_pause import no_collections
 from accel_magic.model.checked import Checked
 from accel_magic.program.checked import layers
 from accel_magic.program.checked.calls import Check, checks_in
@@ -25,16 +26,16 @@ from accel_magic.program.workload.failed_frames import FailedFrames
 from accel_magic.program.workload.models import is_module
 from accel_magic.program.workload.values import attribute, is_a
 
-_TIME_S = 0.1
-_COLUMN_S = 0.03  # so that one large column leaves time for the others
+_TIME_S = 0.15
+_COLUMN_S = 0.05  # so that one large column leaves time for the others
 
 
 def read_checked(error: BaseException | None, cells: Sequence[str]) -> tuple[Checked, ...]:
     if error is None or "torch" not in sys.modules:
         return ()
     deadline, found = time.monotonic() + _TIME_S, []
-    failed = FailedFrames(chain_of(error), cells)
-    with if_readable(), sys.modules["torch"]._C.DisableTorchFunction():
+    with no_collections(), if_readable(), sys.modules["torch"]._C.DisableTorchFunction():
+        failed = FailedFrames(chain_of(error), cells)
         for check in checks_in(failed, deadline):
             with if_readable():
                 found += list(_read(failed, check, deadline))
@@ -45,20 +46,20 @@ def _read(failed: FailedFrames, check: Check, deadline: float) -> Iterator[Check
     if check.data is None or not check.size:
         return
     for value, keys in sources(*check.data):
-        column, whole = Column(min(deadline, time.monotonic() + _COLUMN_S)), ROW in keys
+        column = Column(min(deadline, time.monotonic() + _COLUMN_S), whole=ROW in keys)
         try:
             column.read(value, keys)
         except Unreadable:
             continue
         except OutOfTime:
-            whole = False
+            column.whole = False
         # The data set says more than its loader, and than the arrays inside it.
         holders = sorted(column.holders, key=lambda holder: not _is_dataset(holder))
         checked = Checked(
             check.role,
             next(filter(None, map(failed.name_of, holders)), None),
             tuple(sorted(column.lengths if check.role == "lengths" else column.values)),
-            whole,
+            column.whole,
             _name(failed, check.model),
             check.size,
             _name(failed, check.loss),
@@ -92,16 +93,22 @@ def _name(failed: FailedFrames, module: object) -> str | None:
 
 
 def _with_tokenizer(failed: FailedFrames, checked: Checked, column: Column) -> Iterator[Checked]:
+    """The data's own ids, and then the one that the collator adds."""
     padder = attribute(column.collator, "tokenizer")
     known = [padder] if _backend(padder) else list(filter(_backend, failed.values()))
-    if len(set(map(id, known))) == 1:
-        count = _backend(known[0]).get_vocab_size()
-        if count > max(checked.size, *checked.values[-1:], 0):
-            checked = replace(checked, tokenizer=failed.name_of(known[0]))
-    yield checked
+
+    def named(ids: Checked) -> Checked:
+        largest = int(max(ids.values, default=-1))
+        if len(set(map(id, known))) != 1 or not ids.size <= largest < 2**32:
+            return ids
+        is_token = _backend(known[0]).id_to_token(largest) is not None
+        return replace(ids, tokenizer=failed.name_of(known[0])) if is_token else ids
+
+    yield named(checked)
     token = (stored(padder).get("_special_tokens_map") or {}).get("pad_token")
     if _backend(padder) and token is not None and len(column.lengths) > 1:
-        yield replace(checked, values=(_backend(padder).token_to_id(str(token)),), padding=True)
+        padding = _backend(padder).token_to_id(str(token))
+        yield named(replace(checked, values=(padding,), padding=True))
 
 
 def _backend(tokenizer: object) -> Any:

@@ -6,6 +6,7 @@ import ast
 import sys
 import time
 from collections.abc import Iterator
+from types import FunctionType
 from typing import NamedTuple
 
 from accel_magic.frameworks.kinds import stored
@@ -76,13 +77,14 @@ def _of_lightning(failed: FailedFrames, deadline: float) -> Iterator[Check]:
     trainer = attribute(loop, "trainer")
     if attribute(loop, "_stage", "_value_") == "test":
         step = "test_step"
-    model = layers.unwrapped(attribute(trainer, "strategy", "_lightning_module"))
+    strategy = attribute(trainer, "_accelerator_connector", "strategy")
+    model = layers.unwrapped(attribute(strategy, "_lightning_module"))
     for owner in (model, attribute(trainer, "datamodule")):
         hooks = (attribute(owner, f"on_{when}_batch_transfer") for when in ("before", "after"))
         if any(hook and not is_library(hook.__code__) for hook in hooks):
             return  # it may change the batch
     holder = attribute(trainer, "fit_loop") if step == "training_step" else loop
-    loaders = attribute(holder, "_combined_loader", "_flattened") or ()
+    loaders = attribute(holder, "_combined_loader", "_flattened") or []
     if len(loaders) == 1:
         scope = enter(attribute(model, step), [given(model), given(loaders[0], ROW)])
         yield from _within(scope, deadline)
@@ -99,18 +101,25 @@ def _within(scope: Scope | None, deadline: float, depth: int = _DEPTH) -> Iterat
             continue
         yield from _of_call(callee, call, scope)
         function = attribute(callee, "forward") if is_module(callee) else callee
-        if depth and is_a(function, "builtins.function") and not is_library(function.__code__):
+        if depth and type(function) is FunctionType and not is_library(function.__code__):
             yield from _within(layers.method_called(call, scope), deadline, depth - 1)
 
 
 def _has_run(call: ast.Call, scope: Scope) -> bool:
     """It stands before the failing line, or may have run in the last round of a loop."""
-    if not scope.is_sure(call, scope.failed_at):
+    if not scope.runs(call, scope.failed_at):
         return False
+    skips = (n for n in scope.parents if isinstance(n, ast.Continue) and n.lineno < call.lineno)
+    if any(_loop_of(skip, scope) in scope.around(call) for skip in skips):
+        return False  # that may be how bad batches are left out
     if scope.failed_at is None or call.lineno <= (scope.failed_at.end_lineno or 0):
         return True
     shared = set(scope.around(call)) & set(scope.around(scope.failed_at))
     return any(isinstance(node, (ast.For, ast.While)) for node in shared)
+
+
+def _loop_of(node: ast.AST, scope: Scope) -> ast.AST | None:
+    return next((n for n in scope.around(node) if isinstance(n, (ast.For, ast.While))), None)
 
 
 def _of_call(callee: object, call: ast.Call, scope: Scope) -> Iterator[Check]:
@@ -125,7 +134,7 @@ def _of_call(callee: object, call: ast.Call, scope: Scope) -> Iterator[Check]:
         outputs = first and layers.outputs_of(first.node, scope)
         if outputs and type(ignored) is int:
             loss = None if is_function else callee
-            yield Check("labels", target, outputs.count, outputs.model, loss, ignored)
+            yield Check("labels", target, outputs.classes, outputs.model, loss, ignored)
     elif layers.is_exactly(callee, "BCELoss") or callee is functional.get("binary_cross_entropy"):
         yield Check("targets", target, 1)
     elif layers.is_pretrained(callee):

@@ -18,14 +18,14 @@ from accel_magic.program.workload.values import attribute, is_a
 Rows = Sequence[int] | None  # those that are used, or all
 
 _AT_ONCE = 2**15
-_MOST_DISTINCT = 4000
+_MOST_ROWS = 2**17  # of a subset
+_MOST_DISTINCT = 8000
 _WHOLE_SAMPLERS = ("torch.SequentialSampler", "torch.RandomSampler", "torch.DistributedSampler")
 _PLAIN_COLLATORS = ("default_collate", "default_data_collator")
 _PADDING_COLLATORS = frozenset(
     f"transformers.DataCollator{kind}"
     for kind in ("WithPadding", "ForTokenClassification", "ForSeq2Seq", "ForLanguageModeling")
 )
-_WITH_TARGETS = ("torchvision.DatasetFolder", "torchvision.MNIST", "torchvision.CIFAR10")
 
 
 class Unreadable(Exception):
@@ -51,6 +51,7 @@ class Column:
     lengths: set[int] = field(default_factory=set)  # along the last axis
     holders: list[object] = field(default_factory=list)  # the outermost first
     collator: object = None  # one that pads
+    whole: bool = True  # no row and no value was left out
 
     def read(self, value: Any, keys: Keys, rows: Rows = None) -> None:
         self.holders.append(value)
@@ -65,17 +66,13 @@ class Column:
         elif is_a(value, "tqdm.tqdm"):
             self.read(state.get("iterable"), keys, rows)
         elif kind == "torch.Subset":
-            self.read(state["dataset"], keys, _within(state["indices"], rows))
+            self.read(state["dataset"], keys, self._chosen(state["indices"], rows))
         elif kind == "torch.TensorDataset" and len(keys) > 1 and keys[0] is ROW:
             self.read(state["tensors"], (keys[1], ROW, *keys[2:]), rows)
         elif kind == "datasets.Dataset":
             self._arrow(state, keys, rows)
         elif kind in ("pandas.DataFrame", "pandas.Series"):
             self._table(value, keys, rows)
-        elif kind.startswith("torchvision.") and any(is_a(value, k) for k in _WITH_TARGETS):
-            if keys != (ROW, 1) or state.get("target_transform") is not None:
-                raise Unreadable
-            self.read(state.get("targets"), (ROW,), rows)
         elif type(value) in (dict, list, tuple) and keys and keys[0] is not ROW:
             self.read(_item(value, keys[0]), keys[1:], rows)
         elif kind == "transformers.BatchEncoding":
@@ -88,11 +85,26 @@ class Column:
         else:
             self._add(value, keys, rows)
 
+    def _chosen(self, indices: Any, rows: Rows) -> Sequence[int]:
+        """The rows of the underlying data that a subset's `rows` stand for."""
+        is_array = type(indices) not in (list, tuple, range)
+        indices = _plain(indices) if is_array else indices
+        if rows is None:
+            self.whole &= len(indices) <= _MOST_ROWS
+            indices = indices[:_MOST_ROWS]
+        else:
+            indices = indices[list(rows)] if is_array else [indices[row] for row in rows]
+        found: Sequence[int] = indices.tolist() if is_array else indices
+        kinds = (objects.ancestry(kind)[0] for kind in set(map(type, found)))
+        if not all(kind == "builtins.int" or kind.startswith("numpy.int") for kind in kinds):
+            raise Unreadable
+        return found
+
     def _loader(self, state: dict[str, Any], keys: Keys) -> None:
         sampler, rows = attribute(state.get("batch_sampler"), "sampler"), None
         kind = objects.ancestry(type(sampler))[0]
         if kind == "torch.SubsetRandomSampler":
-            rows = _within(stored(sampler)["indices"], None)
+            rows = self._chosen(stored(sampler)["indices"], None)
         elif kind not in (*_WHOLE_SAMPLERS, "torch.WeightedRandomSampler"):
             raise Unreadable
         self._collated(state["dataset"], state["collate_fn"], keys, rows)
@@ -119,10 +131,10 @@ class Column:
             raise Unreadable  # `rows` may be places or labels
         if is_a(table, "pandas.DataFrame") and len(names) == 1:
             (name,), columns, names = names, list(table.columns), []
-            if name in columns:
+            if type(name) is str and name in columns:
                 table = table.iloc[:, columns.index(name)]
-            elif type(name) is int and all(type(column) is str for column in columns):
-                table = table.iloc[:, name]
+            elif type(name) is int and (name not in columns or columns.index(name) == name):
+                table = table.iloc[:, name]  # its place, which no label contradicts
         if names or table.ndim != 1 or not is_a(table.dtype, "numpy.dtype"):
             raise Unreadable
         self._add(table.to_numpy(), (), rows)
@@ -133,8 +145,16 @@ class Column:
         if transformed or len(names) != 1 or names[0] not in table.column_names:
             raise Unreadable
         column, order = table.column(names[0]), attribute(state.get("_indices"), "table")
-        for row in range(len(column if order is None else order)) if rows is None else rows:
-            self._add(column[row if order is None else order[0][row].as_py()].as_py(), (), None)
+        if order is not None:
+            rows = self._chosen(order[0][: _MOST_ROWS + 1].to_numpy(), rows)
+        if rows is not None:
+            for row in rows:
+                self._add(column[row].as_py(), (), None)
+        else:
+            is_flat = not column.type.num_fields
+            step = _AT_ONCE // 8 if is_flat else 8
+            for start in range(0, len(column), step):
+                self._add(column[start : start + step].to_pylist(), (ROW,), None)
 
     def _add(self, value: Any, keys: Keys, rows: Rows) -> None:
         if time.monotonic() > self.deadline:
@@ -164,8 +184,9 @@ class Column:
 
     def _keep(self, numbers: Sequence[float]) -> None:
         self.values.update(number for number in set(numbers) if math.isfinite(number))
-        if len(self.values) > 2 * _MOST_DISTINCT:
-            ordered, half = sorted(self.values), _MOST_DISTINCT // 2
+        if len(self.values) > _MOST_DISTINCT:
+            self.whole = False
+            ordered, half = sorted(self.values), _MOST_DISTINCT // 4
             self.values = {*ordered[:half], *ordered[-half:]}
 
 
@@ -207,17 +228,8 @@ def _number(value: Any) -> Any:
 def _plain(value: Any) -> Any:
     """An array in RAM whose methods are all the library's own."""
     kind = objects.ancestry(type(value))[0]
-    if kind in ("numpy.ndarray", "numpy.memmap") and value.dtype.kind in "iufO":
+    if kind == "numpy.ndarray" and value.dtype.kind in "iufO":
         return value
     if kind == "torch.Tensor" and value.device.type == "cpu" and not value.is_sparse:
         return value.detach()
     raise Unreadable
-
-
-def _within(indices: Any, rows: Rows) -> Sequence[int]:
-    found = indices if type(indices) in (list, tuple, range) else _plain(indices)
-    if type(found) not in (list, tuple, range):
-        found = found.tolist()
-    if len(found) and _number(found[0]) is None:
-        raise Unreadable
-    return found if rows is None else [found[row] for row in rows]  # type: ignore[no-any-return]

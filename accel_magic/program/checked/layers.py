@@ -25,7 +25,7 @@ _POSITIONS = ("position_embeddings", "wpe", "embed_positions")
 
 
 class Outputs(NamedTuple):
-    count: int
+    classes: int
     model: object = None
 
 
@@ -65,7 +65,7 @@ def outputs_of(node: ast.expr | None, scope: Scope, depth: int = 12) -> Outputs 
     """The number of classes in the scores that a loss is given."""
     found = _traced(node, scope, depth - 1) if depth else None
     live = layout(scope.value(node))
-    if live and len(live.shape) == 2 and not (found and found.count == live.shape[1]):
+    if live and len(live.shape) == 2 and not (found and found.classes == live.shape[1]):
         return Outputs(live.shape[1])
     return found or (Outputs(live.shape[1]) if live and len(live.shape) == 4 else None)
 
@@ -74,7 +74,7 @@ def _traced(node: ast.expr | None, scope: Scope, depth: int) -> Outputs | None:
     match node:
         case ast.Name(id=name) if earlier := scope.before(name, node):
             last = earlier[-1]
-            if not last.keys and last.item is None and scope.is_sure(last.statement, node):
+            if not last.keys and last.item is None and scope.runs(last.statement, node):
                 return outputs_of(last.value, scope, depth)
         case ast.Name(id=name) if name in scope.arguments:
             return outputs_of(*scope.arguments[name][:2], depth)
@@ -87,7 +87,7 @@ def _traced(node: ast.expr | None, scope: Scope, depth: int) -> Outputs | None:
             return Outputs(count, model) if count else None
         case ast.Call(ast.Attribute(owner, "view" | "reshape"), [_, last]):
             found, count = outputs_of(owner, scope, depth), scope.value(last)
-            if type(count) is int and count > 0 and not (found and found.count == count):
+            if type(count) is int and count > 0 and not (found and found.classes == count):
                 return Outputs(count)
             keeps = ast.unparse(last).endswith((".size(-1)", ".shape[-1]", "num_labels"))
             return found if keeps or type(count) is int else None
@@ -110,7 +110,7 @@ def _width(module: object, depth: int) -> Any:
         return classes_of(module)
     inner = enter(attribute(module, "forward"), [given(module)])
     found = outputs_of(returned(inner), inner, depth) if inner else None
-    return found and found.count
+    return found and found.classes
 
 
 def classes_of(model: object) -> int | None:
@@ -138,7 +138,8 @@ def vocabulary_of(model: object) -> int | None:
 def positions_of(model: object) -> int | None:
     """None for rotary and relative positions, which have no table to overrun."""
     table = _embedding(model, _POSITIONS)
-    if table is None or not (rows := rows_of(table)):
+    in_use = attribute(model, "config", "position_embedding_type") in (None, "absolute")
+    if table is None or not in_use or not (rows := rows_of(table)):
         return None
     # RoBERTa counts from after its padding, and BART from an offset.
     padding, offset = stored(table).get("padding_idx"), stored(table).get("offset")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import NamedTuple
 
 from accel_magic.diagnose.source import parse_quietly
+from accel_magic.frameworks.kinds import stored
 from accel_magic.program.source import lines_of
 from accel_magic.program.workload.values import attribute
 
@@ -82,27 +84,46 @@ class Scope:
     def before(self, name: str, node: ast.expr | ast.stmt) -> list[Binding]:
         return [b for b in self.bindings.get(name, ()) if b.end <= start_of(node)]
 
-    def is_sure(self, node: ast.AST, given: ast.AST | None) -> bool:
-        """Whether no condition keeps `node` from running when `given` does."""
+    def runs(self, node: ast.AST, given: ast.AST | None) -> bool | None:
+        """Whether the conditions around `node` let it run when `given` does. None if unknown."""
         inside, shared = self.around(node), self.around(given) if given else []
-        for child, parent in zip(inside, inside[1:], strict=False):
+        known = True
+        for child, parent in itertools.pairwise(inside):
             if isinstance(parent, (ast.match_case, ast.ExceptHandler)) and parent not in shared:
-                return False
+                known = False
             if isinstance(parent, (ast.If, ast.IfExp)) and child is not parent.test:
                 body, other = (
                     b if isinstance(b, list) else [b] for b in (parent.body, parent.orelse)
                 )
-                taken = any(part in shared for part in (body if child in body else other))
-                if not taken and self._truth(parent.test) is not (child in body):
+                if any(part in shared for part in (body if child in body else other)):
+                    continue
+                if (truth := self._truth(parent.test)) is None:
+                    known = False
+                elif truth is not (child in body):
                     return False
-        return True
+        return known or None
 
     def _truth(self, test: ast.expr) -> bool | None:
         match test:
-            case ast.Compare(ast.Name(name), [ast.IsNot()], [ast.Constant(None)]):
-                return name in self.arguments or None
+            case ast.UnaryOp(ast.Not(), operand):
+                truth = self._truth(operand)
+                return None if truth is None else not truth
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as how], [ast.Constant(None)]):
+                is_none = self._is_none(left)
+                return None if is_none is None else is_none is isinstance(how, ast.Is)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as how], [ast.Constant(str(word))]):
+                found = self.value(left)
+                return (found == word) is isinstance(how, ast.Eq) if type(found) is str else None
         value = self.value(test)
-        return value if type(value) is bool else None
+        return value if type(value) is bool else False if self._is_none(test) else None
+
+    def _is_none(self, node: ast.expr) -> bool | None:
+        match node:
+            case ast.Name(id=name) if name in self.arguments:
+                return False  # if it is, there is nothing to read
+            case ast.Attribute(owner, name) if name in (state := stored(self.value(owner))):
+                return state[name] is None
+        return None
 
     def value(self, node: ast.AST | None) -> object:
         """The object that a name or an attribute stood for at that point, if it still does."""
@@ -157,7 +178,8 @@ def returned(scope: Scope | None) -> ast.expr | None:
     if scope is None:
         return None
     exits = sorted((n for n in scope.parents if isinstance(n, ast.Return)), key=start_of)
-    return exits[0].value if exits and scope.is_sure(exits[0], None) else None
+    first = next((node for node in exits if scope.runs(node, None) is not False), None)
+    return first.value if first and scope.runs(first, None) else None
 
 
 @functools.lru_cache(8)

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from accel_magic.program.checked.scopes import ROW, Argument, Binding, Keys, Scope
 
-_METHODS = frozenset(
-    ("to", "cuda", "cpu", "long", "int", "float", "type", "type_as", "astype", "contiguous")
-    + ("clone", "copy", "detach", "item", "tolist", "to_numpy", "pin_memory")
-    + ("squeeze", "unsqueeze", "view", "reshape", "flatten", "ravel")
-)
+_MOVES = ("to", "cuda", "cpu", "pin_memory", "contiguous", "clone", "copy", "detach")
+_CASTS = ("long", "int", "float", "type", "type_as", "astype", "item", "tolist", "to_numpy")
+_RESHAPES = ("squeeze", "unsqueeze", "view", "reshape", "flatten", "ravel")
+_METHODS = frozenset((*_MOVES, *_CASTS, *_RESHAPES))
+_TENSORS = ("tensor", "as_tensor", "from_numpy", "LongTensor", "FloatTensor", "Variable")
 _FUNCTIONS = frozenset(
-    ("tensor", "as_tensor", "from_numpy", "LongTensor", "FloatTensor", "Variable", "array")
-    + ("asarray", "int", "float", "list", "tuple", "iter", "tqdm")
+    (*_TENSORS, "array", "asarray", "int", "float", "list", "tuple", "iter", "tqdm")
 )
 _ACCESSORS = ("iloc", "loc", "at", "iat", "values")
 
@@ -56,11 +55,11 @@ def _named(
     for binding in reversed(earlier):
         if binding.item is not None and keys[:1] != (binding.item,):
             continue
-        if scope.is_sure(binding.statement, use):
+        if runs := scope.runs(binding.statement, use):
             rest = keys if binding.item is None else keys[1:]
             yield from sources(binding.value, scope, (*binding.keys, *rest))
             return
-        if not _only_moves(name, binding):
+        if runs is None and not _only_moves(name, binding):
             return
     if name in scope.arguments:
         passed, caller, first = scope.arguments[name]
@@ -71,7 +70,7 @@ def _only_moves(name: str, binding: Binding) -> bool:
     """As in `if cuda: y = y.cuda()`, where it does not matter whether that ran."""
     node = binding.value
     if isinstance(node, ast.Tuple) and len(binding.keys) == 1 and type(binding.keys[0]) is int:
-        node = node.elts[binding.keys[0]]
+        node = node.elts[binding.keys[0]] if binding.keys[0] < len(node.elts) else None
     node = _bare(node)
     return isinstance(node, ast.Name) and node.id == name
 
