@@ -47,6 +47,30 @@ while True:
     assert on_gpu(kernel)["losses"] == pytest.approx(kernel.evaluate("total"), rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("layer", "step", "finding"),
+    [
+        ("Linear(4, 5)", "criterion(model(x), y)", "labels 1 to 5, and `model` has 5 outputs"),
+        ("Embedding(5, 4)", "model(y).sum()", "ids up to 5, and `model` has 5 embeddings"),
+    ],
+)
+def test_the_value_behind_a_device_side_assert_is_named(kernel, layer, step, finding):
+    kernel.run(f"""
+import torch
+data = torch.utils.data.TensorDataset(torch.randn(40, 4), torch.arange(40) % 5 + 1)
+loader = torch.utils.data.DataLoader(data, batch_size=8)
+model, criterion = torch.nn.{layer}.cuda(), torch.nn.CrossEntropyLoss()
+""")
+    cell = kernel.execute(f"""
+for x, y in loader:
+    x, y = x.cuda(), y.cuda()
+    loss = {step}
+    loss.item()
+""")
+    print(cell.text)
+    assert f"`data` has {finding}: 0 to 4." in cell.words
+
+
 def test_jax(kernel):
     needs(kernel, "jax")
     kernel.run("%accel status\n%accel who\n%accel free")
