@@ -85,6 +85,8 @@ def _renumbering(checked: Checked, labels: list[int]) -> str:
         subtract = f"subtract 1 from the labels in {data}, so that they run from 0 to {size - 1}"
         return subtract if checked.whole or count == size else f"if no label is 0, {subtract}"
     if not checked.whole:  # the rest may hold other labels
+        if count > size and low >= 0:
+            return f"{widen(high + 1)} or more"
         wider = f", or {widen(high + 1)} or more" if low >= 0 else ""
         return f"number the classes from 0 to {size - 1}{wider}"
     if low == 0 and high < 2 * count:

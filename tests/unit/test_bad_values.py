@@ -40,6 +40,11 @@ def test_the_fix_fits_the_values(found, fix):
     assert fix in judge(found).fix
 
 
+def test_more_classes_than_outputs_cannot_be_renumbered_to_fit():
+    bad = judge(checked(range(3), 2, whole=False, pretrained=True))
+    assert bad.fix == "load `net` with `num_labels=3` or more"
+
+
 @pytest.mark.parametrize(
     "found",
     [

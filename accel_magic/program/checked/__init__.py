@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from accel_magic.frameworks.kinds import stored
@@ -26,6 +27,7 @@ from accel_magic.program.workload.failed_frames import FailedFrames
 from accel_magic.program.workload.models import is_module
 from accel_magic.program.workload.values import attribute, is_a
 
+_MOST_VARIABLES = 2000
 _TIME_S = 0.15
 _COLUMN_S = 0.05  # so that one large column leaves time for the others
 
@@ -83,7 +85,7 @@ def _name(failed: FailedFrames, module: object) -> str | None:
         return None
     if name := failed.name_of(module):
         return name
-    for owner in filter(is_module, failed.values()):
+    for owner in filter(is_module, islice(failed.values(), _MOST_VARIABLES)):
         if layers.unwrapped(owner) is module:
             return failed.name_of(owner)
         for key, child in stored(owner).get("_modules", {}).items():
@@ -95,7 +97,11 @@ def _name(failed: FailedFrames, module: object) -> str | None:
 def _with_tokenizer(failed: FailedFrames, checked: Checked, column: Column) -> Iterator[Checked]:
     """The data's own ids, and then the one that the collator adds."""
     padder = attribute(column.collator, "tokenizer")
-    known = [padder] if _backend(padder) else list(filter(_backend, failed.values()))
+    known = (
+        [padder]
+        if _backend(padder)
+        else list(filter(_backend, islice(failed.values(), _MOST_VARIABLES)))
+    )
 
     def named(ids: Checked) -> Checked:
         largest = int(max(ids.values, default=-1))
