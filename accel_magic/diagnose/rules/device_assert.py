@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
+from accel_magic.diagnose.bad_values import judge
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rule, Sign
+from accel_magic.diagnose.rule import Match, Rule, Sign
 from accel_magic.diagnose.wordings import NOT_PROSE, by_number
+from accel_magic.model.diagnosis import Evidence
 
 _LOCATE = (
     "run one batch with the model and data on the CPU, where the error names the bad value and"
@@ -28,6 +31,25 @@ def _check(cause: str, words: str, condition: str, title: str, finding: str, fix
         finding=finding,
         fixes=(fix, _LOCATE),
         breaks_context=True,
+    )
+
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    """Names a value that is out of range, unless the card has said that another check failed."""
+    finding = match.finding
+    if "assertion" in finding.facts:
+        return finding
+    judged = filter(None, map(judge, evidence.checked))
+    bad = next((bad for bad in judged if finding.cause in (None, bad.cause)), None)
+    if bad is None:
+        return finding
+    return replace(
+        finding,
+        title=bad.title,
+        cause=bad.cause,
+        facts={**finding.facts, "bad_value": bad.value},
+        findings=(bad.finding,),
+        fixes=(bad.fix,),
     )
 
 
@@ -160,8 +182,8 @@ RULE = Rule(
             "mine.cu:31: step: block: [1,0,0], thread: [5,0,0] Assertion `n > 0` failed.",
             _REPORTS,
             before=r"thread: \[\d+, ?\d+, ?\d+\],? ",
-            then=r"`?(?P<_assertion>.{1,200}?)`? failed",
-            finding="The condition that did not hold is `{_assertion}`.",
+            then=r"`?(?P<assertion>.{1,200}?)`? failed",
+            finding="The condition that did not hold is `{assertion}`.",
             fixes=(_LOCATE,),
             breaks_context=True,
         ),
@@ -169,8 +191,8 @@ RULE = Rule(
             "Device-side assertion `",
             "mine.hip:31: step: Device-side assertion `n > 0' failed.",
             "HIP, its assert handler",
-            then=r"(?P<_assertion>.{1,200}?)' failed",
-            finding="The condition that did not hold is `{_assertion}`.",
+            then=r"(?P<assertion>.{1,200}?)' failed",
+            finding="The condition that did not hold is `{assertion}`.",
             breaks_context=True,
         ),
         *by_number(_error, 710),
@@ -180,8 +202,8 @@ RULE = Rule(
             " label is too large",
             "PaddlePaddle, public bug reports",
             before=r"Error: \S+\.cu(?:\.h)?:\d+ ",
-            then=r"(?P<_assertion>[^`]{1,200})` failed",
-            finding="The condition that did not hold is `{_assertion}`.",
+            then=r"(?P<assertion>[^`]{1,200})` failed",
+            finding="The condition that did not hold is `{assertion}`.",
             breaks_context=True,
         ),
     ),
@@ -194,4 +216,5 @@ RULE = Rule(
         "A wrong label is the usual cause of the `device-side assert triggered` error.",
         "IndexError: Target 12 is out of bounds.",
     ),
+    resolve=_resolve,
 )
