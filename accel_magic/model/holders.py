@@ -1,6 +1,6 @@
 """What holds memory inside the kernel. Names and figures only: no record keeps an object alive."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from accel_magic.model.units import format_bytes
@@ -74,8 +74,6 @@ def itemized(holders: Iterable[Holder]) -> list[Holder]:
 class Holders(NamedTuple):
     holders: Sequence[Holder] = ()  # largest first
     estimated: bool = False
-    batch_sizes: Mapping[str, int] = {}  # of loaders, and of variables named like one
-    loaders: frozenset[str] = frozenset()
     unsized: Sequence[Holder] = ()  # variables that may hold much more in C, however small
     incomplete: bool = False  # time ran out, so some holders are too small or missing
 

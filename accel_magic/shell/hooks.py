@@ -34,6 +34,8 @@ from accel_magic.shell.output_capture import OutputCapture, flush_streams, with_
 
 GREETING = "accel_magic is watching your cells. Try `%accel status`, or `%accel help`.\n"
 _SLOW_S = 1.0
+_OUT_OF_MEMORY = ("host-oom", "device-oom")
+_FOREWARNINGS = ("memory-pressure", "memory-growth")
 _SHORTEST_MESSAGE = len("Killed")
 _PRINTS_THE_PAST = re.compile(r"accel_magic\.(?:history|explain)\(|^%hist", re.M)
 
@@ -228,5 +230,13 @@ class Hooks:
             d for d in diagnoses if self._settings.hints and d.code not in self._settings.mute
         ]
         if wanted and self.output.make_room():
+            if wanted[0].code in _OUT_OF_MEMORY:
+                self._shorten_warnings()
             label = cell_label(entry.execution_count)
             self.output.show_diagnoses([self._shown.to_show(d, label) for d in wanted])
+
+    def _shorten_warnings(self) -> None:
+        """What they warned of has happened, and its explanation has the better advice."""
+        for topic, notice in self._watcher.notices.items() if self._watcher else ():
+            if not isinstance(notice, str) and notice.code in _FOREWARNINGS:
+                self.output.shorten(topic, notice)

@@ -80,6 +80,11 @@ class Output:
         """The same for a view of any kind, from the cell's thread."""
         self._post(topic, view, notice, html=self._can_draw_html())
 
+    def shorten(self, topic: str, diagnosis: Diagnosis) -> None:
+        """Leaves only the title of this cell's notice on that topic, if it has one."""
+        if (screen := self._messages.screen) and screen.has(topic):
+            self.post_view(topic, message_view(f"{diagnosis.code}: {diagnosis.title}"), diagnosis)
+
     def refresh(self) -> None:
         if screen := self._messages.screen:
             screen.refresh()

@@ -53,6 +53,9 @@ class Screen:
         notice.content, notice.changed = content, True
         self.refresh()
 
+    def has(self, topic: str) -> bool:
+        return topic in self._notices
+
     def refresh(self) -> None:
         """Shows what is waiting, if that disturbs nothing."""
         if self._showing.acquire(blocking=False):

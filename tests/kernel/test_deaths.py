@@ -204,7 +204,7 @@ def test_an_array_is_named_though_the_next_line_never_returns(kernel, tmp_path):
     kernel.run('import numpy as np\n%config Accel.host_limit = "600MiB"')
     kernel.client.execute("volume = np.ones((58, 1024, 1024))\ntime.sleep(60)")
     record, watchers = boxes(tmp_path)[0] / "record.json", kernel.watchers()
-    wait_until(lambda: record.exists() and "(58, 1024, 1024)" in record.read_text())
+    wait_until(lambda: record.exists() and "float64" in record.read_text())
     kernel.process.kill()
     wait_until(lambda: all(map(gone, watchers)))
     assert "array (58, 1024, 1024) float64" in kernel.restart().run(LOAD).text

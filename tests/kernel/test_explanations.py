@@ -94,7 +94,7 @@ def test_the_earlier_cells_that_kept_the_most(with_cards):
     assert "dropped" not in host.text and "400 MiB  In" not in host.text
     device = kernel.execute(f"raise RuntimeError({FULL_CARD!r})")
     assert f"12.0 GiB In [{model}]" in device.words
-    assert f"In [{model}]" in device.diagnoses[0]["fixes"][0]
+    assert f"In [{model}]" not in str(device.diagnoses[0]["fixes"])  # it may be what is trained
     assert "frames" not in device.text
 
 

@@ -18,7 +18,10 @@ def test_a_wide_array_is_named_with_what_narrowing_saves(kernel):
     cell = kernel.execute("scaled = volume * 2")
     (diagnosis,) = cell.diagnoses
     assert diagnosis["cause"] is None
-    assert diagnosis["fixes"][0] == "`volume` is float64, 400 MiB; as float32 it would take 200 MiB"
+    assert diagnosis["fixes"][0] == (
+        'convert with `volume = volume.astype("float32")`: it is float64, 400 MiB, and would take'
+        " 200 MiB"
+    )
     assert "400 MiB `volume`: array (50, 1024, 1024) float64, from In [" in cell.words
 
 
@@ -62,7 +65,7 @@ def test_a_late_holder_is_found_behind_many_containers(kernel):
 
 
 @pytest.mark.heavy
-def test_advice_fits_the_loader_the_gradient_mode_and_a_rival_pool(with_cards):
+def test_advice_fits_the_gradient_mode_and_a_rival_pool(with_cards):
     kernel = with_cards({"total": 16 * GIB})
     kernel.run(f"""
 import sys, torch, types
@@ -70,7 +73,7 @@ train_loader, other_loader = (torch.utils.data.DataLoader([0], batch_size=n) for
 def step(loader): raise torch.OutOfMemoryError({FULL_CARD!r})
 """)
     fixes = kernel.execute("step(train_loader)").diagnoses[0]["fixes"]
-    assert fixes[0] == "`train_loader` has batch_size=64: try 32" and "no_grad" in fixes[1]
+    assert "no_grad" in fixes[1] and "loader" not in str(fixes)  # no loop takes a batch from one
     kernel.run("torch.set_grad_enabled(False)")
     assert "no_grad" not in str(kernel.execute("step(train_loader)").diagnoses[0]["fixes"])
 

@@ -73,7 +73,9 @@ params = {"w": [jnp.ones((1024, 1024)), jnp.ones((1024, 512))]}
     assert (rows["source"]["aliases"], rows["tensor"]["aliases"]) == (["borrowed"], ["lent"])
     assert rows["model"]["aliases"] == ["optimizer", "schedule"]
     assert "8.01 MiB parameters, 8.01 MiB gradients, 8.01 KiB buffers" in str(rows["model"])
-    assert rows["losses"]["description"] == "list of 4,000 tensors, with their autograd graphs"
+    assert (
+        rows["losses"]["description"] == "list of 4,000 float32 tensors, with their autograd graphs"
+    )
     assert 15.6 * MIB < rows["losses"]["bytes"] < 24 * MIB  # the saved inputs, and the nodes
     assert (rows["variable"]["shape"], rows["constant"]["dtype"]) == ([1024, 1024], "float64")
 

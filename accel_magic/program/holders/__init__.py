@@ -5,13 +5,11 @@ from __future__ import annotations
 import collections
 import contextlib
 import math
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from accel_magic.frameworks.kinds import GRAPHS, Kind, name_of, stored
-from accel_magic.frameworks.torch_objects import LOADER
+from accel_magic.frameworks.kinds import GRAPHS, Kind, name_of
 from accel_magic.gc_pause import no_collections
 from accel_magic.model.holders import TRACEBACK, Holder, Holders
 from accel_magic.model.readings import HOST
@@ -30,7 +28,6 @@ _ALIAS_SHARE = 0.01
 _KIND_ORDER = {"variable": 0, "output": 1, "traceback": 2}
 _FORM_ORDER: dict[str | None, int] = {"model": 0, "table": 0, "optimizer": 1, "figures": 4}
 _MOST_REVISITED = 24
-_BATCH_SIZE = re.compile(r"(?:\w*_)?batch_?size|bs", re.I)
 
 
 @dataclass
@@ -49,7 +46,7 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
     deadline = time.perf_counter() + seconds * _WALKING_SHARE
     readers = Readers(mid_cell=mid_cell)
     with no_collections():
-        claims, batch_sizes = _claims(roots, readers, deadline)
+        claims = _claims(roots, readers, deadline)
         complete = _walk(claims, readers, deadline)
         claims = [claim for claim in claims if claim.walk and claim.walk.found]
         walks = [claim.walk for claim in claims if claim.walk]
@@ -60,30 +57,23 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
     holders.sort(key=lambda holder: -holder.bytes)
     estimated = not complete or any(walk.estimated for walk in walks)
     incomplete = not complete or any(walk.at_least for walk in walks)
-    loaders = frozenset(r.name for c in claims if c.kind is LOADER for r in c.roots)
-    return Holders(holders, estimated, batch_sizes, loaders, unsized, incomplete)
+    return Holders(holders, estimated, unsized, incomplete)
 
 
-def _claims(
-    roots: Iterable[Root], readers: Readers, deadline: float
-) -> tuple[list[_Claim], dict[str, int]]:
+def _claims(roots: Iterable[Root], readers: Readers, deadline: float) -> list[_Claim]:
     claims: dict[int, _Claim] = {}
-    batch_sizes = {}
     halfway = (time.perf_counter() + deadline) / 2
     for number, root in enumerate(roots):
         if number % 1024 == 1023 and time.perf_counter() > halfway:
             claims[0] = _Claim([], None)  # never walked, which marks the count as incomplete
             break
         read, kind = readers.of(root.value)
-        size = stored(root.value).get("batch_size") if kind is LOADER else root.value
-        if type(size) is int and (kind is LOADER or _BATCH_SIZE.fullmatch(root.name)):
-            batch_sizes[root.name] = size
         is_number = type(root.value) is int or type(root.value) is float
         if not is_number and (read or issubclass(type(root.value), type)):
             claims.setdefault(id(root.value), _Claim([], kind)).roots.append(root)
     for claim in claims.values():
         claim.roots.sort(key=lambda root: (_KIND_ORDER[root.kind], root.function is not None))
-    return list(claims.values()), batch_sizes
+    return list(claims.values())
 
 
 def _walk(claims: Sequence[_Claim], readers: Readers, deadline: float) -> bool:

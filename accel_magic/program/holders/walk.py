@@ -243,7 +243,8 @@ class Walk:
                 continue
             # An item is followed to its end if at all possible: a part of one would bias the rest.
             grace = max(deadline, now) + 0.002
-            references = sys.getrefcount(items[index]) - 2  # less the sample's and the call's
+            # Less the sample's reference and the call's. One that C holds may have no other.
+            references = max(1, sys.getrefcount(items[index]) - 2)
             known, self.at_least = len(self._order), False
             self._follow([(items[index], container)], grace, now + (deadline - now) / _NESTED_SHARE)
             unfinished += self.at_least
