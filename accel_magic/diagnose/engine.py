@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from accel_magic.diagnose import excerpts, index, live, rules, signs, text
+from accel_magic.diagnose import excerpts, index, rules, signs, text
 from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.rule import Rank, Rule
 from accel_magic.diagnose.signs import Hit
@@ -62,8 +62,7 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
     ranked = sorted(best.values(), key=precedence)
     ranked = [found for found in ranked if found.hit.sign.rank > Rank.SYMPTOM] or ranked[:1]
     findings = [
-        live.sharpen(RULES[hit.match.finding.code].resolve(hit.match, evidence), evidence)
-        for hit, evidence, _ in ranked
+        RULES[hit.match.finding.code].resolve(hit.match, evidence) for hit, evidence, _ in ranked
     ]
     # A library that fails in this kernel just after a printed assertion shares its context.
     if "exception" in broken_in or (broken_in and "library-init-failed" in raised):

@@ -23,8 +23,14 @@ class FixKind(Enum):
     RELEASE = auto()  # `del`
     FREE = auto()  # `%accel free`
     # The set-up.
-    INSTALL = auto()
+    INSTALL = auto()  # or a change of the library path
+    REINSTALL = auto()  # of whichever package failed
+    NEWER_BUILD = auto()
+    OLDER_BUILD = auto()
     DOCTOR = auto()
+    # Where things are.
+    MOVE = auto()  # a stray tensor or model
+    MAP_LOCATION = auto()
 
 
 class Fix(NamedTuple):
@@ -60,8 +66,20 @@ class Finding:
         return size if isinstance(size, int) else None
 
 
+def install(text: str) -> Fix:
+    return Fix(FixKind.INSTALL, text)
+
+
+def doctor(text: str) -> Fix:
+    return Fix(FixKind.DOCTOR, text)
+
+
 def as_fix(advice: Advice) -> Fix:
     return Fix(FixKind.OTHER, advice) if isinstance(advice, str) else advice
+
+
+def has(fixes: Iterable[Advice], *kinds: FixKind) -> bool:
+    return any(as_fix(fix).kind in kinds for fix in fixes)
 
 
 def without(fixes: Iterable[Advice], *kinds: FixKind) -> tuple[Advice, ...]:

@@ -66,6 +66,10 @@ class Match(NamedTuple):
     certain: bool = True
     refusal: DeviceRefusal | HostRefusal | None = None  # what the sign's `parse` gave
 
+    @property
+    def may_be_nvidia(self) -> bool:
+        return self.vendor in (None, "nvidia")
+
 
 class Rule(NamedTuple):
     page: Finding  # the trouble in general, for `%accel explain CODE` and docs/errors.md

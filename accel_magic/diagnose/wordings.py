@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from accel_magic.diagnose.rule import Rank, Sign
+from accel_magic.diagnose.findings import Advice
+from accel_magic.diagnose.rule import Rank, Sign, Vendor
 
 # Prose puts an article before the error's name, and a program does not.
 NOT_PROSE = r"""(?<!\b[Tt]he )(?<!\b[Tt]he [`"'])(?<!\b[Aa] )(?<!\b[Aa] [`"'])(?<!\babout )"""
@@ -85,6 +86,24 @@ _STATUS = (
 )
 _NOT_A_ROW = r"(?!(?<=_code) -?\d)"  # of a table with a column `exit_code`
 _SUPPOSING = r"\b(?:[Ii]f|[Ww]hen) (?:an?|the|your|it) (?:\w+ ){1,6}(?:signal|code|status)"
+_VENDORS: dict[str, Vendor] = {
+    "mps": "apple",
+    "xpu": "intel",
+    "hip": "amd",
+    "rocm": "amd",
+    "xla": "google",
+    "mtia": "other",
+}
+
+
+def vendor_named(groups: Mapping[str, str]) -> Vendor | None:
+    """A sign's `vendor`, where its group `_kind` is a kind of device such as "MPS"."""
+    return _VENDORS.get(groups.get("_kind", "").lower())
+
+
+def said_by(framework: str) -> Callable[[Mapping[str, str]], dict[str, object]]:
+    """A sign's `derive`, for a message that only one framework prints."""
+    return lambda _: {"framework": framework}
 
 
 def printed_by(groups: Mapping[str, str]) -> dict[str, object]:
@@ -99,7 +118,7 @@ def cuda_version(number: str) -> str:
 
 
 def raised(
-    pattern: str, message: str, *, title: str = "", fixes: tuple[str, ...] = (), unless: str = ""
+    pattern: str, message: str, *, title: str = "", fixes: tuple[Advice, ...] = (), unless: str = ""
 ) -> Iterator[Sign]:
     """A complaint that projects each word in their own way, so it counts only as an error's text.
 
@@ -119,7 +138,7 @@ def raised(
         )
 
 
-def numbered(*numbers: int, title: str = "", fixes: tuple[str, ...] = ()) -> Iterator[Sign]:
+def numbered(*numbers: int, title: str = "", fixes: tuple[Advice, ...] = ()) -> Iterator[Sign]:
     """One of CUDA's errors, where a library gives only its number."""
     for anchor, start, before, library in _BY_NUMBER:
         yield Sign(

@@ -128,6 +128,10 @@ def placement(name: str, value: object, depth: int) -> Placement | None:
     if not devices:
         return None
     if issubclass(type(value), torch.nn.Module):
+        # What `device_map` has offloaded is on `meta`, so that two devices show here too.
+        mapped = "hf_device_map" in stored(value) and len(devices) > 1
+        if mapped or len(devices - {"cpu", "meta"}) > 1:
+            return Placement(name, " and ".join(sorted(devices)), "sharded", depth)
         return Placement(name, min(devices), "model", depth)
     return Placement(
         name, min(devices), "tensor" if type(value) is torch.Tensor else "parameter", depth

@@ -42,7 +42,7 @@ class Placement(NamedTuple):
 
     name: str
     device: str
-    kind: Literal["tensor", "parameter", "model"] = "tensor"
+    kind: Literal["tensor", "parameter", "model", "sharded"] = "tensor"  # a model, on several
     depth: int = 0  # frames above the failing one
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from accel_magic.diagnose.engine import resolve
 from accel_magic.diagnose.findings import Finding, word
-from accel_magic.diagnose.live import is_expected
+from accel_magic.diagnose.setup.absence import is_expected
 from accel_magic.diagnose.setup.copies import stem_of
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
 from accel_magic.model.holders import Growth

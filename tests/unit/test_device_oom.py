@@ -9,7 +9,7 @@ from accel_magic.diagnose.engine import diagnose
 from accel_magic.model.diagnosis import Evidence, Failure, Location
 from accel_magic.model.readings import DeviceStatus, Process
 from accel_magic.render.diagnosis import diagnosis_view
-from tests.support.cards import GIB, MIB
+from tests.support.cards import GIB
 from tests.support.messages import FULL_CARD, GENERATIONS, H100, modern, reserved_era
 
 CAUSES = [  # asked, total, allocated, cache, free

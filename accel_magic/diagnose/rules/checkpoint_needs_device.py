@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.findings import Finding, Fix, FixKind, doctor
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 
 _SOURCE = "PyTorch, serialization.py"
-_MAP = 'load it with `torch.load(path, map_location="cpu")`, then move the model to your device'
+_MAP = Fix(
+    FixKind.MAP_LOCATION,
+    'load it with `torch.load(path, map_location="cpu")`, then move the model to your device',
+)
 
 _saved = partial(Sign, title="the file was saved from `{_device}`, which this process cannot use")
 _orbax = partial(
@@ -17,7 +20,7 @@ _orbax = partial(
     finding="Unless it is given a target, Orbax puts each array back where it was when saved.",
     fixes=(
         "pass `restore` a target tree whose arrays have shardings on this machine's devices",
-        "if this machine should have those devices, run `%accel doctor`",
+        doctor("if this machine should have those devices, run `%accel doctor`"),
     ),
 )
 
@@ -33,7 +36,10 @@ RULE = Rule(
         ),
         fixes=(
             _MAP,
-            "if this machine should have that device, run `%accel doctor` to see why it is missing",
+            doctor(
+                "if this machine should have that device, run `%accel doctor` to see why it is"
+                " missing"
+            ),
             "for a file made by `pickle` or `joblib`, save it again with the model on the CPU",
         ),
     ),
@@ -102,7 +108,10 @@ RULE = Rule(
             title="a tensor was sent to a TPU without `torch_xla`, likely by a file saved from one",
             fixes=(
                 "on the TPU machine, save it again with `xm.save`, which writes CPU tensors",
-                'or try `torch.load(path, map_location="cpu")` with a recent PyTorch',
+                Fix(
+                    FixKind.MAP_LOCATION,
+                    'or try `torch.load(path, map_location="cpu")` with a recent PyTorch',
+                ),
                 "if this machine has a TPU, import `torch_xla` first",
             ),
         ),
@@ -113,8 +122,11 @@ RULE = Rule(
             then=r".{1,40} however got (?P<_device>\w+)",
             title="TorchScript cannot load a file straight onto `{_device}`",
             fixes=(
-                'load it with `torch.jit.load(path, map_location="cpu")`, then move it to'
-                " your device",
+                Fix(
+                    FixKind.MAP_LOCATION,
+                    'load it with `torch.jit.load(path, map_location="cpu")`, then move it to'
+                    " your device",
+                ),
             ),
         ),
     ),

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rank, Rule, Sign
+from accel_magic.diagnose.findings import Finding, doctor, install
+from accel_magic.diagnose.rule import Match, Rank, Rule, Sign
+from accel_magic.diagnose.setup import builds
 from accel_magic.diagnose.wordings import (
     CARRIES_ON,
     LEAD,
@@ -16,6 +17,7 @@ from accel_magic.diagnose.wordings import (
     printed_by,
     raised,
 )
+from accel_magic.model.diagnosis import Evidence
 
 
 def _torch_facts(groups: Mapping[str, str]) -> dict[str, object]:
@@ -23,11 +25,13 @@ def _torch_facts(groups: Mapping[str, str]) -> dict[str, object]:
     return {"framework": "torch", "loaded_version": found and cuda_version(found)}
 
 
-_OLDER_BUILD = "install a build of the library for the CUDA version that `nvidia-smi` shows"
+_OLDER_BUILD = install(
+    "install a build of the library for the CUDA version that `nvidia-smi` shows"
+)
 _UPDATE = "on a machine of your own, update the NVIDIA driver and reboot"
 _OLD_OR_NONE = "the NVIDIA driver is too old for this CUDA build, or there is none"
 _OLD_OR_NONE_FIXES = (
-    "run `%accel doctor`, to see whether there is a GPU and which CUDA its driver runs",
+    doctor("run `%accel doctor`, to see whether there is a GPU and which CUDA its driver runs"),
     _OLDER_BUILD,
     _UPDATE,
 )
@@ -56,6 +60,11 @@ _torch = partial(
     source="PyTorch, public bug reports",
 )
 
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    return builds.with_right_build(match, evidence.setup) if evidence.setup else match.finding
+
+
 RULE = Rule(
     page=Finding(
         code="driver-too-old",
@@ -71,7 +80,7 @@ RULE = Rule(
             " to a newer"
             " CUDA. On a hosted or shared machine, change the wheel.",
         ),
-        fixes=(_OLDER_BUILD, _UPDATE, "run `%accel doctor` to compare the two versions"),
+        fixes=(_OLDER_BUILD, _UPDATE, doctor("run `%accel doctor` to compare the two versions")),
     ),
     signs=(
         _torch(
@@ -212,7 +221,10 @@ RULE = Rule(
             "undefined symbol: nvml",
             then=r"(?P<_function>Device\w+)",
             title="the NVIDIA driver is too old to have `nvml{_function}`",
-            fixes=("install an older release of the caller, such as `nvidia-ml-py`", _UPDATE),
+            fixes=(
+                install("install an older release of the caller, such as `nvidia-ml-py`"),
+                _UPDATE,
+            ),
             example="libnvidia-ml.so.1: undefined symbol: nvmlDeviceGetMemoryInfo_v2",
             source="the Linux loader, public bug reports",
         ),
@@ -225,7 +237,7 @@ RULE = Rule(
             "NVMLError_FunctionNotFound: Function",
             rank=Rank.WEAK,
             title="the NVIDIA driver is too old for this release of `pynvml`",
-            fixes=("install an older `nvidia-ml-py`", _UPDATE),
+            fixes=(install("install an older `nvidia-ml-py`"), _UPDATE),
             example="pynvml.NVMLError_FunctionNotFound: Function Not Found",
             source="pynvml.py, public bug reports",
         ),
@@ -238,4 +250,5 @@ RULE = Rule(
         "| NVIDIA-SMI 550.54.15    Driver Version: 550.54.15    CUDA Version: 12.4 |",
         "SessionNotCreatedException: This version of ChromeDriver only supports Chrome version 114",
     ),
+    resolve=_resolve,
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.findings import Finding, install
 from accel_magic.diagnose.setup import remedies
 from accel_magic.model.readings import counted
 from accel_magic.model.setup import Setup
@@ -12,6 +12,13 @@ _ON_THE_CPU = "or run on the CPU, by leaving out what asks for a GPU"
 _TORCH_ON_THE_CPU = (
     'or run on the CPU: in PyTorch, `"cuda" if torch.cuda.is_available() else "cpu"`'
 )
+
+
+def is_expected(finding: Finding, setup: Setup) -> bool:
+    """On a machine with no accelerator, a framework's remark that it found none is not news."""
+    remark = finding.code in ("no-device", "cpu-only-build", "library-missing")
+    none_here = not (setup.driver.cards or setup.nvidia_on_bus or setup.tpu_chips)
+    return remark and finding.severity == "warning" and none_here
 
 
 def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
@@ -51,7 +58,9 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
             findings=(f"Found: {driver.problem}.",),
             fixes=(
                 "in a container, start it with GPU access, such as `docker run --gpus all`",
-                "install NVIDIA's driver and reboot; `nvidia-smi` lists the card once it works",
+                install(
+                    "install NVIDIA's driver and reboot; `nvidia-smi` lists the card once it works"
+                ),
             ),
         )
     askers = (framework,) if framework else setup.imported

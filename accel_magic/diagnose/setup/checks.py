@@ -95,9 +95,7 @@ def _cudnn(setup: Setup, build: Installed, name: str) -> Iterator[Finding]:
     loaded = probed or (shown.version if shown else None)
     if (build.name == "torch" or shown) and cudnn_serves(loaded, needed):
         return
-    right = next(
-        (c for c in found if c != shown and c.version and cudnn_serves(c.version, needed)), None
-    )
+    right = copies.fitting(found, shown, needed)
     fixes = copies.path_fix(shown, right) or remedies.install_library(setup, "libcudnn", needed)
     have = f"the one that it would load is {loaded}" if loaded else "none can be found"
     yield Finding(

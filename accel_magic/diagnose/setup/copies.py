@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from accel_magic.diagnose.setup.compatibility import numbers
+from accel_magic.diagnose.findings import Advice, install
+from accel_magic.diagnose.setup.compatibility import cudnn_serves, numbers
 from accel_magic.model.setup import LibraryCopy
 
 _MOST_OTHERS = 3
@@ -38,7 +39,15 @@ def describe(copies: Sequence[LibraryCopy], chosen: LibraryCopy | None) -> list[
     return lines + ([f"And {len(others) - _MOST_OTHERS} more."] if others[_MOST_OTHERS:] else [])
 
 
-def path_fix(chosen: LibraryCopy | None, right: LibraryCopy | None) -> list[str]:
+def fitting(
+    copies: Sequence[LibraryCopy], chosen: LibraryCopy | None, needed: str
+) -> LibraryCopy | None:
+    """A copy other than the chosen one that is of the needed version."""
+    others = (c for c in copies if c != chosen and c.version and cudnn_serves(c.version, needed))
+    return next(others, None) if numbers(needed) else None
+
+
+def path_fix(chosen: LibraryCopy | None, right: LibraryCopy | None) -> list[Advice]:
     """`LD_LIBRARY_PATH` is read as a process starts, so it has to change outside the notebook."""
     if right is None or right == chosen:
         return []
@@ -46,7 +55,9 @@ def path_fix(chosen: LibraryCopy | None, right: LibraryCopy | None) -> list[str]
         change = f"take `{os.path.dirname(chosen.path)}` out of `LD_LIBRARY_PATH`"
     else:
         change = f"put `{os.path.dirname(right.path)}` first on `LD_LIBRARY_PATH`"
-    return [f"{change} in the shell that starts Jupyter or the script, then start it again"]
+    return [
+        install(f"{change} in the shell that starts Jupyter or the script, then start it again")
+    ]
 
 
 def _name(copy: LibraryCopy) -> str:

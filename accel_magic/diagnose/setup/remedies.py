@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import replace
+
+from accel_magic.diagnose.findings import Advice, Finding, FixKind, has, install, without
 from accel_magic.diagnose.setup.compatibility import numbers
 from accel_magic.model.setup import Setup
 
@@ -21,18 +25,30 @@ _TORCH_RELEASES = {
     "cu128": ((2, 7), (2, 11)),
     "cu130": ((2, 9), (2, 99)),
 }
+_INSTALLS = (FixKind.INSTALL, FixKind.REINSTALL, FixKind.NEWER_BUILD, FixKind.OLDER_BUILD)
 
 
-def choose_accelerator(setup: Setup, what: str) -> list[str]:
+def led_by(finding: Finding, fixes: Iterable[Advice], findings: Iterable[str] = ()) -> Finding:
+    """The finding with these fixes first. An install among them replaces the general ones."""
+    ours = tuple(fixes)
+    general = without(finding.fixes, *_INSTALLS) if has(ours, *_INSTALLS) else finding.fixes
+    return replace(finding, findings=(*finding.findings, *findings), fixes=(*ours, *general))
+
+
+def pip_install(arguments: str) -> Advice:
+    return install(f"run `%pip install {arguments}`, and restart the kernel")
+
+
+def choose_accelerator(setup: Setup, what: str) -> list[Advice]:
     menu = _ACCELERATOR_MENUS.get(setup.platform)
     return [f"choose {what} under {menu}, then run the notebook from the top"] if menu else []
 
 
-def fresh_start(setup: Setup) -> list[str]:
+def fresh_start(setup: Setup) -> list[Advice]:
     return [_FRESH_START[setup.platform]] if setup.platform in _FRESH_START else []
 
 
-def install_gpu_build(setup: Setup, framework: object) -> list[str]:
+def install_gpu_build(setup: Setup, framework: object) -> list[Advice]:
     """A `%pip` line for a build that this driver and card can run, where we know of one."""
     driver = numbers(setup.driver.cuda_version)
     if not driver or not setup.visible:
@@ -52,10 +68,10 @@ def install_gpu_build(setup: Setup, framework: object) -> list[str]:
         command = f'{removal}%pip install "jax[cuda12]{pin}"'
     else:
         command = None
-    return [f"run `{command}`, and restart the kernel"] if command else []
+    return [install(f"run `{command}`, and restart the kernel")] if command else []
 
 
-def install_library(setup: Setup, library: str, version: object) -> list[str]:
+def install_library(setup: Setup, library: str, version: object) -> list[Advice]:
     """A `%pip` line for NVIDIA's own wheel of cuDNN."""
     builds = [numbers(build.cuda_version) for build in setup.installed.values()]
     majors = {build[0] for build in builds if build}
@@ -63,7 +79,7 @@ def install_library(setup: Setup, library: str, version: object) -> list[str]:
     if library != "libcudnn" or len(majors) != 1 or wanted < (8,) or min(majors) < 11:
         return []
     versions = f">={'.'.join(map(str, wanted))},<{wanted[0] + 1}"
-    return [f'run `%pip install "nvidia-cudnn-cu{min(majors)}{versions}"`, and restart the kernel']
+    return [pip_install(f'"nvidia-cudnn-cu{min(majors)}{versions}"')]
 
 
 def _torch_command(setup: Setup, version: str, driver: int, oldest: tuple[int, int]) -> str | None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rank, Rule, Sign
+from accel_magic.diagnose.rule import Match, Rank, Rule, Sign
 from accel_magic.diagnose.rules.bad_device_index import counts
 from accel_magic.diagnose.rules.bad_device_index.common import LIST
+from accel_magic.diagnose.setup import remedies
+from accel_magic.model.diagnosis import Evidence
 
 _TORCH = "PyTorch, public bug reports"
 _TF = "TensorFlow, public bug reports"
@@ -24,6 +26,13 @@ _ordinal = partial(
     unless=f"{_STARTING}|{_BUSY}",
 )
 _tensorflow = partial(Sign, fixes=("use a device from `tf.config.list_logical_devices()`", LIST))
+
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    cards = evidence.setup.visible if evidence.setup else ()
+    names = ", ".join(f"`cuda:{number}`" for number in range(len(cards)))
+    return remedies.led_by(match.finding, [], [f"This kernel can use {names}."] if names else [])
+
 
 RULE = Rule(
     page=Finding(
@@ -253,4 +262,5 @@ RULE = Rule(
         "usb 1-2: unknown device.",
         "You specified 9 workers, but your machine only has 4 cores",
     ),
+    resolve=_resolve,
 )

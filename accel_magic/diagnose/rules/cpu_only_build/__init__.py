@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.findings import Finding, install
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.cpu_only_build import frameworks, packages
 from accel_magic.diagnose.rules.cpu_only_build.common import CHECK
+from accel_magic.diagnose.rules.cpu_only_build.resolve import resolve
 
 RULE = Rule(
     page=Finding(
@@ -22,7 +23,7 @@ RULE = Rule(
         ),
         fixes=(
             CHECK,
-            "uninstall the library, install its GPU build, and restart the kernel",
+            install("uninstall the library, install its GPU build, and restart the kernel"),
             "without a GPU, ask the library for the CPU",
         ),
     ),
@@ -39,4 +40,5 @@ RULE = Rule(
         "Your CPU supports instructions that this TensorFlow binary was not compiled to use: AVX2",
         "ValueError: Unknown backend qt7",
     ),
+    resolve=resolve,
 )

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Advice, doctor, install
 from accel_magic.diagnose.rule import Rank, Sign
 
-CHECK = "run `%accel doctor`, to see whether this machine has a GPU and which build suits it"
+CHECK = doctor(
+    "run `%accel doctor`, to see whether this machine has a GPU and which build suits it"
+)
+TORCH_INSTALL = install(
+    "with an NVIDIA GPU, uninstall `torch`, install a CUDA build from pytorch.org, and restart"
+)
+TORCH_INSTEAD = (
+    'without one, use `device = "cpu"` (`"mps"` on a Mac) in place of `"cuda"` and `.cuda()`'
+)
 
 
-def build(framework: str, name: str, install: str, instead: str = "") -> partial[Sign]:
+def build(framework: str, name: str, best: Advice, instead: Advice = "") -> partial[Sign]:
     return partial(
         Sign,
         rank=Rank.ROOT,
         derive=lambda _: {"framework": framework},
         title=f"this build of {name} cannot use an NVIDIA GPU",
-        fixes=tuple(filter(None, [install, instead, CHECK])),
+        fixes=tuple(filter(None, [best, instead, CHECK])),
         source=f"{name}, public bug reports",
     )

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
-from accel_magic.diagnose.rules.cpu_only_build.common import build
+from accel_magic.diagnose.rules.cpu_only_build.common import TORCH_INSTALL, TORCH_INSTEAD, build
+from accel_magic.diagnose.wordings import vendor_named
 
-_torch = build(
-    "torch",
-    "PyTorch",
-    "with an NVIDIA GPU, uninstall `torch`, install a CUDA build from pytorch.org, and restart",
-    'without one, use `device = "cpu"` (`"mps"` on a Mac) in place of `"cuda"` and `.cuda()`',
-)
+_torch = build("torch", "PyTorch", TORCH_INSTALL, TORCH_INSTEAD)
 _jax = build(
     "jax",
     "JAX",
-    'with an NVIDIA GPU on Linux, run `%pip install -U "jax[cuda12]"` and restart the kernel',
+    install(
+        'with an NVIDIA GPU on Linux, run `%pip install -U "jax[cuda12]"` and restart the kernel'
+    ),
     "without one, set `JAX_PLATFORMS=cpu` before importing JAX",
 )
 _caffe = build(
@@ -28,7 +27,7 @@ _caffe = build(
 _tensorflow = build(
     "tensorflow",
     "TensorFlow",
-    'on Linux or WSL 2, run `%pip install "tensorflow[and-cuda]"` and restart the kernel',
+    install('on Linux or WSL 2, run `%pip install "tensorflow[and-cuda]"` and restart the kernel'),
 )
 _DEVICES = {
     "mps": "`mps`, which is an Apple GPU",
@@ -41,14 +40,15 @@ _other_device = partial(
     Sign,
     rank=Rank.ROOT,
     title="this build of PyTorch has no code for {_device}",
+    vendor=vendor_named,
     derive=lambda groups: {"_device": _DEVICES[groups["_kind"].lower()]},
     fixes=(
         'choose a device that this machine has, or `"cpu"`',
-        "if it does have this one, install the build for it from pytorch.org, and restart",
+        install("if it does have this one, install the build for it from pytorch.org, and restart"),
     ),
 )
 _paddle = build("paddle", "PaddlePaddle", "replace `paddlepaddle` with `paddlepaddle-gpu`")
-_mxnet = build("mxnet", "MXNet", "use `mx.cpu()`, or install an `mxnet-cu*` build")
+_mxnet = build("mxnet", "MXNet", install("use `mx.cpu()`, or install an `mxnet-cu*` build"))
 
 SIGNS = (
     _torch(
@@ -126,10 +126,11 @@ SIGNS = (
     Sign(
         "TPU-enabled jaxlib or libtpu is not installed",
         rank=Rank.WARNING,
+        vendor="google",
         title="there seems to be a TPU here, but JAX is running on the CPU",
         finding="JAX says this when its TPU library is absent, and when the TPU would not open.",
         fixes=(
-            'run `%pip install -U "jax[tpu]"` and restart the kernel',
+            install('run `%pip install -U "jax[tpu]"` and restart the kernel'),
             "if it is installed, stop any other process that holds the TPU",
         ),
         example="either a TPU-enabled jaxlib or libtpu is not installed. Falling back to cpu.",
@@ -170,7 +171,9 @@ SIGNS = (
         finding="Only the GPU builds for Linux have it.",
         fixes=(
             'pass `backend="gloo"` to `init_process_group`',
-            "on Linux with an NVIDIA GPU, install a CUDA build from pytorch.org, and restart",
+            install(
+                "on Linux with an NVIDIA GPU, install a CUDA build from pytorch.org, and restart"
+            ),
         ),
         example="RuntimeError: Distributed package doesn't have NCCL built in",
         source="PyTorch, public bug reports",
@@ -215,7 +218,7 @@ SIGNS = (
         "GPU support is disabled. Compile MXNet",
         example="GPU support is disabled. Compile MXNet with USE_CUDA=1 to enable GPU support.",
     ),
-    build("tensorflow", "TensorFlow", "to use an NVIDIA GPU, install TensorFlow in WSL 2")(
+    build("tensorflow", "TensorFlow", install("to use an NVIDIA GPU, install TensorFlow in WSL 2"))(
         "TensorFlow GPU support is not available on native Windows",
         before="WARNING:tensorflow:",
         rank=Rank.WARNING,

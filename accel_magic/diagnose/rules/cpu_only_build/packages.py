@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.cpu_only_build.common import build
 from accel_magic.diagnose.wordings import LEAD, raised
@@ -20,19 +21,21 @@ _lightgbm = build(
     "lightgbm",
     "LightGBM",
     'pass `device="cpu"`, which is often about as fast',
-    "or reinstall LightGBM from source, with the CMake option that the message names",
+    install("or reinstall LightGBM from source, with the CMake option that the message names"),
 )
 _onnx = build(
     "onnxruntime",
     "ONNX Runtime",
-    "uninstall both `onnxruntime` and `onnxruntime-gpu`, install only the second, and restart",
+    install(
+        "uninstall both `onnxruntime` and `onnxruntime-gpu`, install only the second, and restart"
+    ),
     'without a GPU, pass `providers=["CPUExecutionProvider"]`',
 )
 _bitsandbytes = build(
     "bitsandbytes",
     "bitsandbytes",
     "check that `torch.cuda.is_available()` is true, as bitsandbytes follows PyTorch",
-    "run `%pip install -U bitsandbytes` and restart the kernel",
+    install("run `%pip install -U bitsandbytes` and restart the kernel"),
 )
 _llama = build(
     "llama_cpp",
@@ -43,13 +46,13 @@ _ctranslate = build(
     "ctranslate2",
     "CTranslate2",
     'pass `device="cpu"`',
-    "or install a CUDA build of `ctranslate2`; there is none for a Mac",
+    install("or install a CUDA build of `ctranslate2`; there is none for a Mac"),
 )
 _catboost = build(
     "catboost",
     "CatBoost",
     'pass `task_type="CPU"`',
-    "or reinstall `catboost` from PyPI on Linux or Windows; a Mac's has no GPU code",
+    install("or reinstall `catboost` from PyPI on Linux or Windows; a Mac's has no GPU code"),
 )
 _extension = partial(
     Sign,
@@ -57,13 +60,13 @@ _extension = partial(
     finding="That happens when no CUDA compiler or no GPU is found while it is installed.",
     fixes=(
         "check that `torch.cuda.is_available()` is true and that `nvcc --version` runs",
-        "then reinstall the extension, with `--no-cache-dir` so that pip builds it again",
+        install("then reinstall the extension, with `--no-cache-dir` so that pip builds it again"),
     ),
 )
 _faiss = build(
     "faiss",
     "Faiss",
-    "uninstall `faiss-cpu`, install conda's `faiss-gpu`, and restart the kernel",
+    install("uninstall `faiss-cpu`, install conda's `faiss-gpu`, and restart the kernel"),
     "or keep the index on the CPU",
 )
 _opencv = build(
@@ -116,7 +119,9 @@ SIGNS = (
         "xFormers wasn't build with CUDA",
         title="this xFormers has no GPU code that this PyTorch can load",
         finding="",
-        fixes=("reinstall `xformers` and `torch` in one command, from the same CUDA index",),
+        fixes=(
+            install("reinstall `xformers` and `torch` in one command, from the same CUDA index"),
+        ),
         derive=lambda _: {"framework": "xformers"},
         example="xFormers wasn't build with CUDA support",
         source="xFormers, source and public bug reports",
@@ -132,7 +137,7 @@ SIGNS = (
         example="RuntimeError: Not compiled with CUDA support",
         source="PyTorch Geometric's extensions, public bug reports",
     ),
-    build("spacy", "spaCy", "install the `cupy-cuda*` package for your CUDA, and restart")(
+    build("spacy", "spaCy", install("install the `cupy-cuda*` package for your CUDA, and restart"))(
         "Cannot use GPU, Cu",
         then=r"[Pp]y is not installed",
         example="ValueError: Cannot use GPU, CuPy is not installed",
@@ -158,7 +163,9 @@ SIGNS = (
         "has no attribute 'StandardGpuResources'",
         example="AttributeError: module 'faiss' has no attribute 'StandardGpuResources'",
     ),
-    build("dgl", "DGL", "install DGL's wheel for your PyTorch and CUDA versions, and restart")(
+    build(
+        "dgl", "DGL", install("install DGL's wheel for your PyTorch and CUDA versions, and restart")
+    )(
         "install the cuda version of dgl",
         example="DGLError: Device API cuda is not enabled. Please install the cuda version of dgl.",
     ),
@@ -176,7 +183,7 @@ SIGNS = (
         before=r"CUDA ",
         example="CUDA execution provider is not enabled in this build.",
     ),
-    build("torch", "PyTorch", "install a CUDA build from pytorch.org, and restart")(
+    build("torch", "PyTorch", install("install a CUDA build from pytorch.org, and restart"))(
         "this PyTorch installation does not support CUDA",
         example="GPU support was requested but this PyTorch installation does not support CUDA.",
         source="Horovod, public bug reports",

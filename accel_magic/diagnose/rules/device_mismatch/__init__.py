@@ -6,6 +6,7 @@ from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.device_mismatch import checks, others, pytorch
 from accel_magic.diagnose.rules.device_mismatch.common import MOVE_INPUT, MOVE_MODEL, MOVE_NEW
+from accel_magic.diagnose.rules.device_mismatch.resolve import resolve
 
 RULE = Rule(
     page=Finding(
@@ -56,4 +57,5 @@ RULE = Rule(
         "RuntimeError: expected device cuda:0 and dtype Float but got device cuda:0 and dtype Long",
         "OSError: source and destination must be on the same device",
     ),
+    resolve=resolve,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.device_mismatch.common import MOVE_INPUT, MOVE_MODEL, on_host
 from accel_magic.diagnose.wordings import RAISED
@@ -75,7 +76,7 @@ SIGNS = (
         before=r"Cannot generate a [\w:]+",
         fixes=(
             'pass `generator=torch.Generator("cpu")`, which serves every device',
-            'if the pipeline should be on the GPU, call `pipe.to("cuda")`',
+            Fix(FixKind.MOVE, 'if the pipeline should be on the GPU, call `pipe.to("cuda")`'),
         ),
     ),
     Sign(
@@ -92,7 +93,7 @@ SIGNS = (
         "TorchMetrics, public bug reports",
         title="a metric's state is on another device than its inputs",
         fixes=(
-            "move the metric too, with `metric.to(device)`",
+            Fix(FixKind.MOVE, "move the metric too, with `metric.to(device)`"),
             "in a module, keep metrics as attributes or in `nn.ModuleDict`, not in a plain list",
         ),
     ),
@@ -102,7 +103,7 @@ SIGNS = (
         " device type 'cuda'.",
         _TORCH,
         then="(?:with|located on) device",
-        fixes=("move the gradient first, as in `p.grad = g.to(p.device)`",),
+        fixes=(Fix(FixKind.MOVE, "move the gradient first, as in `p.grad = g.to(p.device)`"),),
     ),
     Sign(
         "legacy constructor expects device type: ",
@@ -150,7 +151,7 @@ SIGNS = (
             "`DistributedDataParallel` was given `device_ids`, but the model is not on that one GPU"
         ),
         fixes=(
-            "call `model.to(local_rank)` before wrapping it",
+            Fix(FixKind.MOVE, "call `model.to(local_rank)` before wrapping it"),
             "on the CPU, or across cards, leave `device_ids` out",
         ),
     ),
@@ -167,7 +168,12 @@ SIGNS = (
         "AssertionError: Gather function not implemented for CPU tensors",
         _REPORTS,
         title="a model under `DataParallel` returned a tensor that is on the CPU",
-        fixes=("move all that `forward` returns, lengths included, with `.to(x.device)`",),
+        fixes=(
+            Fix(
+                FixKind.MOVE,
+                "move all that `forward` returns, lengths included, with `.to(x.device)`",
+            ),
+        ),
     ),
     Sign(
         "RNG state must be a torch.ByteTensor",

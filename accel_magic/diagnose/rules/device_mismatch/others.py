@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.device_mismatch.common import (
     MOVE_INPUT,
@@ -16,7 +17,10 @@ _XLA = "torch_xla, public bug reports"
 _to_xla = partial(
     on_host,
     fixes=(
-        "move the model and each batch with `.to(xm.xla_device())`, keeping the result",
+        Fix(
+            FixKind.MOVE,
+            "move the model and each batch with `.to(xm.xla_device())`, keeping the result",
+        ),
         MOVE_NEW,
     ),
 )
@@ -34,7 +38,12 @@ _to_cupy = partial(
 _mxnet = partial(
     Sign,
     source="MXNet, public bug reports",
-    fixes=("move each input with `x = x.as_in_context(ctx)`, using the `ctx` of the network",),
+    fixes=(
+        Fix(
+            FixKind.MOVE,
+            "move each input with `x = x.as_in_context(ctx)`, using the `ctx` of the network",
+        ),
+    ),
 )
 
 SIGNS = (
@@ -127,7 +136,7 @@ SIGNS = (
         "transformers, generation/utils.py",
         rank=Rank.WARNING,
         title="the prompt is not on the model's device",
-        fixes=("move it with `inputs = inputs.to(model.device)`",),
+        fixes=(Fix(FixKind.MOVE, "move it with `inputs = inputs.to(model.device)`"),),
     ),
     Sign(
         "DMatrix due to mismatched devices",
@@ -188,7 +197,7 @@ SIGNS = (
         "DGL, public bug reports",
         before=r"on device \w+(?::\d+)?",
         title="a graph and its features are on different devices",
-        fixes=("move the graph as well, with `g = g.to(device)`",),
+        fixes=(Fix(FixKind.MOVE, "move the graph as well, with `g = g.to(device)`"),),
     ),
     _mxnet(
         "was not initialized on context ",

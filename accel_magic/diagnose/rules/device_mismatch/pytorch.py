@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Fix, FixKind, doctor
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.device_mismatch.common import (
     MOVE_INPUT,
@@ -19,7 +20,11 @@ _DEVICE = r"(?:cpu|cuda|mps|xpu|xla|meta|hpu|npu)(?::\d+)?"
 _HOST_TYPE = r"(?:torch\.[A-Z]\w+Tensor|CPU\w+(?:Type|Tensor))"
 _CARD_TYPE = r"(?:torch\.(?:cuda|xpu|mps)\.\w+|(?:CUDA|MPS|XPU|XLA)\w+(?:Type|Tensor))"
 _QUOTED = '"Expected all tensors to be on the same device"'  # prose, or a line of source
-_pair = partial(Sign, title="one operation was given tensors on `{_one}` and on `{_other}`")
+_pair = partial(
+    Sign,
+    title="one operation was given tensors on `{_one}` and on `{_other}`",
+    derive=lambda groups: {"devices": [groups["_one"].lower(), groups["_other"].lower()]},
+)
 _to_numpy = partial(to_host, fixes=("copy it first, with `x.detach().cpu().numpy()`",))
 
 SIGNS = (
@@ -130,7 +135,7 @@ SIGNS = (
         ),
         _TORCH,
         title="a tensor was indexed with indices from another device",
-        fixes=("move the indices or mask, as in `x[index.to(x.device)]`",),
+        fixes=(Fix(FixKind.MOVE, "move the indices or mask, as in `x[index.to(x.device)]`"),),
     ),
     Sign(
         "tensors are not at the same device",
@@ -159,8 +164,11 @@ SIGNS = (
         "PyTorch, its NCCL process group",
         fixes=(
             (
-                "move the tensor to this rank's GPU before sending it, and make it dense if"
-                " it is sparse"
+                Fix(
+                    FixKind.MOVE,
+                    "move the tensor to this rank's GPU before sending it, and make it dense if"
+                    " it is sparse",
+                )
             ),
         ),
     ),
@@ -168,7 +176,12 @@ SIGNS = (
         "No backend type associated with device type cpu",
         "RuntimeError: No backend type associated with device type cpu",
         _REPORTS,
-        fixes=("move the tensor or metric to this rank's GPU before it is synchronized",),
+        fixes=(
+            Fix(
+                FixKind.MOVE,
+                "move the tensor or metric to this rank's GPU before it is synchronized",
+            ),
+        ),
     ),
     on_host(
         "Placeholder storage has not been allocated on MPS",
@@ -249,7 +262,7 @@ SIGNS = (
         _REPORTS,
         rank=Rank.WEAK,
         title="code that needs a GPU was given the CPU as its device",
-        fixes=(MOVE_MODEL, "run `%accel doctor` to check that PyTorch can use the GPU"),
+        fixes=(MOVE_MODEL, doctor("run `%accel doctor` to check that PyTorch can use the GPU")),
     ),
     _pair(
         ", but got tensor with ",

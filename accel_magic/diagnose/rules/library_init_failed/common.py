@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Rank, Sign
 
 ROOM = (
     "run `%accel status`: if the GPU is nearly full, use a smaller batch or stop what else uses it"
 )
-DOCTOR = "run `%accel doctor` to check that the CUDA libraries fit the framework and the card"
+DOCTOR = doctor(
+    "run `%accel doctor` to check that the CUDA libraries fit the framework and the card"
+)
 ON_CPU = "restart the kernel and run one batch on the CPU, to rule out a bad label, index or shape"
 _USUALLY = (
     "The message gives no reason. Usually the GPU had too little free memory for the library, or"

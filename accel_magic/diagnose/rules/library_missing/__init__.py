@@ -2,31 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Match, Rule
+from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.library_missing import general, packages
+from accel_magic.diagnose.rules.library_missing.resolve import resolve
 from accel_magic.diagnose.rules.library_missing.signs import DOCTOR, PATH, REINSTALL, SIGNS
-from accel_magic.model.diagnosis import Evidence
-
-
-def _of_the_driver(match: Match, evidence: Evidence) -> Finding:
-    """No package supplies these files, so the usual fixes would mislead."""
-    diagnosis = match.finding
-    name = str(diagnosis.facts.get("library"))
-    if not name.startswith(("libcuda.", "nvcuda.", "libnvidia-")):
-        return diagnosis
-    return replace(
-        diagnosis,
-        findings=("This file comes with the NVIDIA driver, and not with any Python package.",),
-        fixes=(
-            "run `%accel doctor`, to see whether this machine has a GPU and a driver",
-            "if it has, add the driver's folder (`/usr/lib/wsl/lib` in WSL) to the library path",
-            "if not, switch to a machine with a GPU, or install the package's CPU build",
-        ),
-    )
-
 
 RULE = Rule(
     page=Finding(
@@ -66,5 +46,5 @@ RULE = Rule(
         "Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
         "Unable to initialize backend 'tpu': libtpu.so: cannot open shared object file",
     ),
-    resolve=_of_the_driver,
+    resolve=resolve,
 )

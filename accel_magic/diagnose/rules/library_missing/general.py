@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_missing.packages import NO_TOOLKIT, TOOLKIT_FIXES
 from accel_magic.diagnose.rules.library_missing.signs import FILE, NVCC, OPTIONAL, PATH, XLA_FLAGS
@@ -117,7 +118,7 @@ SIGNS = (
         "Required library version not found: libbitsandbytes_cuda",
         rank=Rank.WEAK,
         title="this bitsandbytes has no library for this version of CUDA",
-        fixes=("run `%pip install -U bitsandbytes` and restart the kernel",),
+        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"),),
         example="CUDA SETUP: Required library version not found: libbitsandbytes_cuda121.so.",
         source="bitsandbytes, public bug reports",
     ),
@@ -125,7 +126,7 @@ SIGNS = (
         "CUDA environment is not correctly set up",
         rank=Rank.WEAK,
         title="Chainer could not load CuPy, which it needs for the GPU",
-        fixes=("install the one `cupy-cuda*` package for your CUDA, and restart", PATH),
+        fixes=(install("install the one `cupy-cuda*` package for your CUDA, and restart"), PATH),
         example="RuntimeError: CUDA environment is not correctly set up",
         source="Chainer, public bug reports",
     ),
@@ -133,7 +134,7 @@ SIGNS = (
         "failed: Error loading CUDA libraries",
         rank=Rank.WEAK,
         title="JAX could not load CUDA's runtime library",
-        fixes=('run `%pip install -U "jax[cuda12]"` and restart the kernel', PATH),
+        fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), PATH),
         example="operation cudaRuntimeGetVersion(&version) failed: Error loading CUDA libraries.",
         source="JAX, public bug reports",
     ),
@@ -141,7 +142,7 @@ SIGNS = (
         "but I cannot find the",
         before=r"Caffe2 version uses (?P<_part>cuDNN|CUDA) ",
         title="this build needs {_part}'s libraries, and CMake did not find them",
-        fixes=("install them with their development files, and tell CMake their folder",),
+        fixes=(install("install them with their development files, and tell CMake their folder"),),
         example="Your installed Caffe2 version uses cuDNN but I cannot find the cuDNN libraries.",
         source="PyTorch's CMake files, public bug reports",
     ),

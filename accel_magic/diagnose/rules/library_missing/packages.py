@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_missing.signs import PATH
 
 _part = partial(Sign, title="{_part} could not be loaded")
 NO_TOOLKIT = "this build needs the CUDA toolkit's compiler, and it was not found"
 TOOLKIT_FIXES = (
-    "install a ready-made wheel of the package, if there is one",
-    "or install the CUDA toolkit, and set `CUDA_HOME` to its folder",
+    install("install a ready-made wheel of the package, if there is one"),
+    install("or install the CUDA toolkit, and set `CUDA_HOME` to its folder"),
 )
 _toolkit = partial(Sign, title=NO_TOOLKIT, fixes=TOOLKIT_FIXES)
 _HEADER = (
@@ -22,7 +23,7 @@ _header = partial(
     Sign,
     title="the compiler cannot find NVIDIA's header `{_header}.h`",
     fixes=(
-        "install the development files of CUDA, or of the library that it belongs to",
+        install("install the development files of CUDA, or of the library that it belongs to"),
         "if they are installed, add their `include` folder to `CPATH`",
     ),
 )
@@ -32,8 +33,8 @@ SIGNS = (
         "library was not found",
         before=r"failed: The (?P<_part>cu[A-Z]+) ",
         fixes=(
-            "start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies",
-            'run `%pip install -U "jax[cuda12]"` and restart the kernel',
+            install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
+            install('run `%pip install -U "jax[cuda12]"` and restart the kernel'),
         ),
         example="operation cusparseGetProperty failed: The cuSPARSE library was not found.",
         source="JAX, public bug reports",
@@ -57,7 +58,10 @@ SIGNS = (
         "Failed to load shared library",
         before=r"ExecutionProvider_Cuda: ",
         title="ONNX Runtime could not load its CUDA libraries",
-        fixes=("install the ONNX Runtime release that is built for your CUDA and cuDNN", PATH),
+        fixes=(
+            install("install the ONNX Runtime release that is built for your CUDA and cuDNN"),
+            PATH,
+        ),
         example="OrtSessionOptionsAppendExecutionProvider_Cuda: Failed to load shared library",
         source="ONNX Runtime, public bug reports",
     ),
@@ -100,7 +104,7 @@ SIGNS = (
         then=r" (?P<_part>cu[A-Z]+|CUDA)\b",
         rank=Rank.WARNING,
         title="JAX could not load {_part}, so it runs on the CPU",
-        fixes=('run `%pip install -U "jax[cuda12]"` and restart the kernel', PATH),
+        fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), PATH),
         example="CUDA backend failed to initialize: Unable to load CUDA.",
         source="JAX, public bug reports",
     ),
@@ -128,7 +132,7 @@ SIGNS = (
         "CUDA SETUP: CUDA detection failed",
         rank=Rank.WEAK,
         title="bitsandbytes could not load its CUDA library",
-        fixes=("run `%pip install -U bitsandbytes` and restart the kernel", PATH),
+        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"), PATH),
         example="CUDA SETUP: CUDA detection failed! Possible reasons:",
         source="bitsandbytes, public bug reports",
     ),
@@ -157,7 +161,11 @@ SIGNS = (
     _header(
         "cannot open source file",
         then=rf' "{_HEADER}\.h"',
-        fixes=("install CUDA's headers, such as pip's `nvidia-cuda-runtime-cu12`, and restart",),
+        fixes=(
+            install(
+                "install CUDA's headers, such as pip's `nvidia-cuda-runtime-cu12`, and restart"
+            ),
+        ),
         example='catastrophic error: cannot open source file "cuda_fp16.h"',
         source="NVRTC, CuPy's documentation",
     ),
@@ -169,7 +177,7 @@ SIGNS = (
         title="bitsandbytes could not load its compiled library",
         fixes=(
             "check that `torch.cuda.is_available()` is true, as bitsandbytes follows PyTorch",
-            "run `%pip install -U bitsandbytes` and restart the kernel",
+            install("run `%pip install -U bitsandbytes` and restart the kernel"),
         ),
         example="AttributeError: 'NoneType' object has no attribute 'cquantize_blockwise_fp16_nf4'",
         source="bitsandbytes, public bug reports",
@@ -184,7 +192,10 @@ SIGNS = (
     Sign(
         "Error: Failed to auto-detect CUDA root",
         title="CuPy cannot find CUDA's headers, which it needs to compile its code",
-        fixes=("install the CUDA toolkit", "if it is installed, set `CUDA_PATH` to its folder"),
+        fixes=(
+            install("install the CUDA toolkit"),
+            "if it is installed, set `CUDA_PATH` to its folder",
+        ),
         example="RuntimeError: Failed to auto-detect CUDA root directory.",
         source="CuPy, source and public reports",
     ),

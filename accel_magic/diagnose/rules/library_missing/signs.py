@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Fix, FixKind, doctor, install
 from accel_magic.diagnose.rule import Rank, Sign
 
 _STEMS = (
@@ -18,16 +19,19 @@ _ANY_FILE = rf"(?P<library>\b(?:lib)?(?:{_STEMS}|cupti|(?<=Error: )libnvinfer){_
 _NOT_AT_START_UP = r"(?!libcuda\.|nvcuda\.)"
 OPTIONAL = r"image Python extension|onnxruntime_providers|NCCL INFO"
 
-DOCTOR = "run `%accel doctor`, which checks the installed frameworks and their libraries"
-REINSTALL = "reinstall the package that failed, in the build for your CUDA version, and restart"
+DOCTOR = doctor("run `%accel doctor`, which checks the installed frameworks and their libraries")
+REINSTALL = Fix(
+    FixKind.REINSTALL,
+    "reinstall the package that failed, in the build for your CUDA version, and restart",
+)
 PATH = "if the file is installed, add its folder to the library path before Jupyter starts"
-NVCC = "install CUDA's compiler, such as conda's `cuda-nvcc`, and restart the kernel"
+NVCC = install("install CUDA's compiler, such as conda's `cuda-nvcc`, and restart the kernel")
 XLA_FLAGS = (
     "if CUDA is installed, set `XLA_FLAGS=--xla_gpu_cuda_data_dir=/path/to/cuda` before importing"
 )
 _TF_FIXES = (
-    'on Linux or WSL 2, run `%pip install "tensorflow[and-cuda]"` and restart the kernel',
-    "elsewhere, install the exact CUDA and cuDNN versions that your TensorFlow lists",
+    install('on Linux or WSL 2, run `%pip install "tensorflow[and-cuda]"` and restart the kernel'),
+    install("elsewhere, install the exact CUDA and cuDNN versions that your TensorFlow lists"),
     "without an NVIDIA GPU, ignore this",
 )
 
@@ -46,7 +50,7 @@ _onnx = partial(
     title="ONNX Runtime could not load its CUDA libraries",
     finding="Each release needs one major version of CUDA and of cuDNN, or it uses the CPU.",
     fixes=(
-        "install the `onnxruntime-gpu` release that is built for your CUDA and cuDNN",
+        install("install the `onnxruntime-gpu` release that is built for your CUDA and cuDNN"),
         "if PyTorch has those versions, `import torch` before creating the session",
         PATH,
     ),
@@ -68,7 +72,10 @@ _link = partial(
 _stub = partial(
     Sign,
     title="a placeholder was loaded in place of the NVIDIA driver's library",
-    fixes=("take CUDA's `stubs` folder off `LD_LIBRARY_PATH`, and restart Jupyter", DOCTOR),
+    fixes=(
+        install("take CUDA's `stubs` folder off `LD_LIBRARY_PATH`, and restart Jupyter"),
+        DOCTOR,
+    ),
 )
 
 
@@ -164,8 +171,8 @@ SIGNS = (
         before=r"Unable to load (?P<_part>cu[A-Z]+|CUDA)",
         title="JAX could not load {_part}",
         fixes=(
-            'run `%pip install -U "jax[cuda12]"` and restart the kernel',
-            "start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies",
+            install('run `%pip install -U "jax[cuda12]"` and restart the kernel'),
+            install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
         ),
         example="RuntimeError: Unable to load cuSPARSE. Is it installed?",
         source="JAX, its CUDA plugin",
@@ -211,7 +218,7 @@ SIGNS = (
     Sign(
         "CUDA Setup failed despite",
         title="bitsandbytes could not load its CUDA library",
-        fixes=("run `%pip install -U bitsandbytes` and restart the kernel", PATH),
+        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"), PATH),
         example="RuntimeError: CUDA Setup failed despite GPU being available.",
         source="bitsandbytes, source and public bug reports",
     ),
@@ -249,8 +256,10 @@ SIGNS = (
         "CUDA_HOME environment variable is not set",
         title="building this extension needs the CUDA toolkit, and none was found",
         fixes=(
-            "install a ready-made wheel of the extension, if there is one",
-            "check that `torch.version.cuda` is set, and install the toolkit of that version",
+            install("install a ready-made wheel of the extension, if there is one"),
+            install(
+                "check that `torch.version.cuda` is set, and install the toolkit of that version"
+            ),
             "if it is installed, set `CUDA_HOME` to its folder",
         ),
         example="OSError: CUDA_HOME environment variable is not set.",
@@ -276,7 +285,7 @@ SIGNS = (
     ),
     Sign(
         "PTX JIT compiler library not found",
-        fixes=("reinstall the NVIDIA driver, which supplies this library", PATH),
+        fixes=(install("reinstall the NVIDIA driver, which supplies this library"), PATH),
         example="CUDA error: PTX JIT compiler library not found",
         source="CUDA runtime, its errors",
     ),
@@ -294,7 +303,7 @@ SIGNS = (
     Sign(
         "Configured CUDA binary not found",
         title="this bitsandbytes has no library for PyTorch's version of CUDA",
-        fixes=("run `%pip install -U bitsandbytes` and restart the kernel",),
+        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"),),
         example="RuntimeError: Configured CUDA binary not found at /env/bitsandbytes",
         source="bitsandbytes, public bug reports",
     ),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.findings import Finding, install
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.library_version_mismatch import checks, extensions, nvidia
 from accel_magic.diagnose.rules.library_version_mismatch.common import DOCTOR, SHADOWED
+from accel_magic.diagnose.rules.library_version_mismatch.resolve import resolve
 
 RULE = Rule(
     page=Finding(
@@ -24,7 +25,9 @@ RULE = Rule(
             " the same log follow from this.",
         ),
         fixes=(
-            "reinstall the framework and its extensions in one command, and restart the kernel",
+            install(
+                "reinstall the framework and its extensions in one command, and restart the kernel"
+            ),
             SHADOWED,
             DOCTOR,
         ),
@@ -43,4 +46,5 @@ RULE = Rule(
         "ImportError: /env/lib/libssl.so.3: undefined symbol: EVP_md2",
         "unable to load libtensorflow_io_plugins.so: undefined symbol: _ZN3tsl6StatusC1Ev",
     ),
+    resolve=resolve,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank
 from accel_magic.diagnose.rules.library_version_mismatch.common import (
     DOCTOR,
@@ -21,7 +22,10 @@ _differs = partial(
     title="`{library}` is not the version that this framework was built with",
     finding="Version {loaded_version} was loaded in place of {expected_version}. A small"
     " difference is often harmless.",
-    fixes=("if something fails, install version {expected_version}, and restart", SHADOWED),
+    fixes=(
+        install("if something fails, install version {expected_version}, and restart"),
+        SHADOWED,
+    ),
 )
 _NAME = r"(?P<_library>(?i:cuDNN|cuBLAS|CUDA))(?:/cuBLAS ?L[Tt])?"
 _AND_LOADED = (
@@ -31,7 +35,10 @@ _numba = partial(
     wrong_nvidia,
     derive=partial(facts, library="cuda"),
     title="this Numba does not support the CUDA toolkit that it found",
-    fixes=("install a newer CUDA toolkit and set `CUDA_HOME` to it, or an older Numba", DOCTOR),
+    fixes=(
+        install("install a newer CUDA toolkit and set `CUDA_HOME` to it, or an older Numba"),
+        DOCTOR,
+    ),
     source="Numba, public bug reports",
 )
 _PART = r"(?i:CUDA(?: toolkit| runtime)?|cuDNN|NCCL|cuBLAS|libtpu)"
@@ -80,7 +87,10 @@ SIGNS = (
         before=r"ptxas (?!application)\S{1,250}, line \d+; fatal ?: ",  # the tool, not the driver
         derive=partial(facts, library="ptxas"),
         title="the `ptxas` that was found is too old for this framework's code",
-        fixes=("take older CUDA toolkits off `PATH`, or install a newer one, and restart", DOCTOR),
+        fixes=(
+            install("take older CUDA toolkits off `PATH`, or install a newer one, and restart"),
+            DOCTOR,
+        ),
         example="ptxas /tmp/a.ptx, line 5; fatal : Unsupported .version 8.3; current version is",
         source="ptxas, public bug reports",
     ),
@@ -131,7 +141,7 @@ SIGNS = (
     wrong_nvidia(
         "requires a libtpu version that",
         derive=partial(facts, library="libtpu"),
-        fixes=('run `%pip install -U "jax[tpu]"` and restart the kernel',),
+        fixes=(install('run `%pip install -U "jax[tpu]"` and restart the kernel'),),
         example="RuntimeError: Pallas TPU requires a libtpu version that's at most a month old.",
         source="JAX, its Pallas",
     ),
@@ -140,6 +150,9 @@ SIGNS = (
         r" (?:>= ?\d|\d[\d.]*(?:\+| (?:or|and) (?:higher|later|newer|above)))",
         "This kernel requires cuDNN version >= 9.5.",
         title="this code needs another version of one of NVIDIA's libraries",
-        fixes=("install the version that the message names, or a framework that brings it", DOCTOR),
+        fixes=(
+            install("install the version that the message names, or a framework that brings it"),
+            DOCTOR,
+        ),
     ),
 )

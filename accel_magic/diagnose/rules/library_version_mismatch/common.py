@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from accel_magic.diagnose.findings import doctor, install
 from accel_magic.diagnose.wordings import cuda_version
 
 _NUMBER = r"\d+(?:\.\d+)*"
@@ -32,5 +33,7 @@ def facts(groups: Mapping[str, str], library: str = "") -> dict[str, object]:
     }
 
 
-DOCTOR = "run `%accel doctor`, which compares what is installed with what is needed"
-SHADOWED = "start Jupyter without other CUDA folders on `LD_LIBRARY_PATH` (`PATH` on Windows)"
+DOCTOR = doctor("run `%accel doctor`, which compares what is installed with what is needed")
+SHADOWED = install(
+    "start Jupyter without other CUDA folders on `LD_LIBRARY_PATH` (`PATH` on Windows)"
+)

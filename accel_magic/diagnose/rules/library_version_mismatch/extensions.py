@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_version_mismatch.common import (
     EXPECTED,
@@ -19,7 +20,9 @@ _torchvision = partial(
     rank=Rank.ROOT,
     derive=partial(facts, library="torchvision"),
     title="`torchvision` was built for a different PyTorch",
-    fixes=("reinstall `torch` and `torchvision` in one command, from one index, and restart",),
+    fixes=(
+        install("reinstall `torch` and `torchvision` in one command, from one index, and restart"),
+    ),
     source="torchvision, public bug reports",
 )
 _extension = partial(
@@ -29,8 +32,13 @@ _extension = partial(
     title="`{library}` was built for a different version of its framework",
     finding="A compiled extension works only with the version that it was built against.",
     fixes=(
-        "install the extension's wheel for your exact framework and CUDA versions, and restart",
-        "or build it again, with `--no-cache-dir --no-build-isolation --force-reinstall --no-deps`",
+        install(
+            "install the extension's wheel for your exact framework and CUDA versions, and restart"
+        ),
+        install(
+            "or build it again, with `--no-cache-dir --no-build-isolation --force-reinstall"
+            " --no-deps`"
+        ),
         "or go back to the version of the framework that it was installed with",
     ),
 )
@@ -41,9 +49,9 @@ _toolkit = partial(
     title="the CUDA compiler is of a different version from PyTorch's CUDA",
     finding="`nvcc` is from CUDA {loaded_version}, and PyTorch from {expected_version}.",
     fixes=(
-        "install a ready-made wheel of the extension, if there is one",
-        "install the CUDA {expected_version} toolkit, and set `CUDA_HOME` to it",
-        "or install a PyTorch that is built for the CUDA of `nvcc --version`",
+        install("install a ready-made wheel of the extension, if there is one"),
+        install("install the CUDA {expected_version} toolkit, and set `CUDA_HOME` to it"),
+        install("or install a PyTorch that is built for the CUDA of `nvcc --version`"),
     ),
 )
 _jaxlib = partial(
@@ -51,7 +59,11 @@ _jaxlib = partial(
     rank=Rank.ROOT,
     derive=partial(facts, library="jaxlib"),
     title="JAX's packages are of versions that do not go together",
-    fixes=('upgrade them in one command, such as `%pip install -U "jax[cuda12]"`, and restart',),
+    fixes=(
+        install(
+            'upgrade them in one command, such as `%pip install -U "jax[cuda12]"`, and restart'
+        ),
+    ),
     source="JAX, _src/lib/__init__.py",
 )
 
@@ -78,7 +90,7 @@ SIGNS = (
         "compiled with different CUDA",
         before=r"(?:PyTorch and (?P<_library>\w+) )?were ",
         title="`{library}` and PyTorch were built for different versions of CUDA",
-        fixes=("reinstall both in one command, from the same CUDA index, and restart",),
+        fixes=(install("reinstall both in one command, from the same CUDA index, and restart"),),
         example="Detected that PyTorch and torchvision were compiled with different CUDA versions.",
         source="torchvision, public bug reports",
     ),
@@ -138,7 +150,7 @@ SIGNS = (
         "plugin is likely built with a later version",
         title="the device plug-in, such as `libtpu`, is too new for this framework",
         derive=None,
-        fixes=("reinstall the framework with its extra, such as `jax[tpu]`, and restart",),
+        fixes=(install("reinstall the framework with its extra, such as `jax[tpu]`, and restart"),),
         example="The plugin is likely built with a later version than the framework.",
         source="XLA, public bug reports",
     ),
@@ -147,7 +159,9 @@ SIGNS = (
         before=r"\bF \S{0,120}tpu_\w+\.\w+:\d+\] \w+ ",  # only where it is fatal
         title="the installed `libtpu` lacks a function that this framework needs",
         derive=None,
-        fixes=("install the `libtpu` that goes with the framework that failed, and restart",),
+        fixes=(
+            install("install the `libtpu` that goes with the framework that failed, and restart"),
+        ),
         example="F tpu_library_init_fns.inc:72] TpuUtil_Example not available in this library.",
         source="XLA, public bug reports",
     ),
@@ -156,7 +170,7 @@ SIGNS = (
         then=r"(?:THNN_|_ZN4thpp)",
         title="PyTorch's compiled parts come from different versions",
         finding="",
-        fixes=("uninstall `torch` until no copy is left, install it again, and restart",),
+        fixes=(install("uninstall `torch` until no copy is left, install it again, and restart"),),
         example="ImportError: libATen.so: undefined symbol: THNN_CudaAbs_updateOutput",
         source="older PyTorch, public bug reports",
     ),
@@ -165,7 +179,10 @@ SIGNS = (
         derive=partial(facts, library="mkl"),
         title="the installed MKL is too new for this PyTorch",
         finding="Conda's older builds of PyTorch need a function that MKL 2024.1 dropped.",
-        fixes=('run `%conda install "mkl<2024.1"` and restart', "or install PyTorch with pip"),
+        fixes=(
+            install('run `%conda install "mkl<2024.1"` and restart'),
+            install("or install PyTorch with pip"),
+        ),
         example="ImportError: libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent",
         source="PyTorch, public bug reports",
     ),
@@ -204,8 +221,8 @@ SIGNS = (
         rank=Rank.ERROR,
         title="the CUDA compiler is too old to build this extension",
         fixes=(
-            "install a ready-made wheel of the extension, if there is one",
-            "or install a newer CUDA toolkit, and set `CUDA_HOME` to it",
+            install("install a ready-made wheel of the extension, if there is one"),
+            install("or install a newer CUDA toolkit, and set `CUDA_HOME` to it"),
         ),
         example="RuntimeError: FlashAttention is only supported on CUDA 11.7 and above.",
         source="FlashAttention and its relatives, their setup.py",
@@ -214,7 +231,9 @@ SIGNS = (
         "Cannot find DGL C++",
         then=r" \w+ library",
         derive=lambda _: {"library": "dgl"},
-        fixes=("install DGL's wheel for your exact PyTorch, or a PyTorch that it supports",),
+        fixes=(
+            install("install DGL's wheel for your exact PyTorch, or a PyTorch that it supports"),
+        ),
         example="FileNotFoundError: Cannot find DGL C++ graphbolt library at /env/dgl",
         source="DGL, public bug reports",
     ),
@@ -235,8 +254,10 @@ SIGNS = (
         then=r"[^:]{0,12}: (?:[Ss]ymbol not found|Library not loaded: @rpath/_pywrap)",
         derive=lambda _: {"library": "tensorflow-metal"},
         fixes=(
-            "install a TensorFlow that Apple lists for your `tensorflow-metal`, and restart",
-            "or uninstall `tensorflow-metal`, and use the CPU",
+            install(
+                "install a TensorFlow that Apple lists for your `tensorflow-metal`, and restart"
+            ),
+            install("or uninstall `tensorflow-metal`, and use the CPU"),
         ),
         example="NotFoundError: dlopen(libmetal_plugin.dylib, 6): Symbol not found: _TF_Assign",
         source="TensorFlow on macOS, public bug reports",
@@ -246,8 +267,11 @@ SIGNS = (
         derive=None,
         title="the device plug-in, most often `jax-metal`, is too old for this JAX",
         fixes=(
-            "for `jax-metal`, run `%pip install jax==0.5.0 jaxlib==0.5.0` and restart the kernel",
-            "or uninstall the plug-in, and use the CPU",
+            install(
+                "for `jax-metal`, run `%pip install jax==0.5.0 jaxlib==0.5.0` and restart the"
+                " kernel"
+            ),
+            install("or uninstall the plug-in, and use the CPU"),
         ),
         example="XlaRuntimeError: UNIMPLEMENTED: default_memory_space is not supported.",
         source="JAX on macOS, public bug reports",

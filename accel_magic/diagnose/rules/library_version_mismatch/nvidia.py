@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_version_mismatch.common import (
     DOCTOR,
@@ -23,7 +24,9 @@ wrong_nvidia = partial(
     finding="Version {loaded_version} was loaded, but the framework needs {expected_version}.",
     fixes=(
         SHADOWED,
-        "reinstall the framework, so that pip brings back the `nvidia-*` versions that it needs",
+        install(
+            "reinstall the framework, so that pip brings back the `nvidia-*` versions that it needs"
+        ),
         DOCTOR,
     ),
 )
@@ -34,14 +37,16 @@ wrong_cudnn = partial(
     finding="cuDNN {loaded_version} was loaded, but the framework was built for"
     " {expected_version}.",
     fixes=(
-        "install cuDNN {expected_version} in place of {loaded_version}, and restart the kernel",
+        install(
+            "install cuDNN {expected_version} in place of {loaded_version}, and restart the kernel"
+        ),
         SHADOWED,
         DOCTOR,
     ),
 )
 _jax = partial(
     wrong_nvidia,
-    fixes=('run `%pip install -U "jax[cuda12]"` and restart the kernel', SHADOWED, DOCTOR),
+    fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), SHADOWED, DOCTOR),
     source="JAX, its check of CUDA's versions",
 )
 
@@ -63,7 +68,7 @@ SIGNS = (
         "cuDNN version incompatibility",
         then=r"(?:.{0,40}against \((?P<_expected>[\d, ]+)\) but found runtime version"
         r" \((?P<_loaded>[\d, ]+)\))?",
-        fixes=(SHADOWED, "reinstall `torch`, which brings its own cuDNN", DOCTOR),
+        fixes=(SHADOWED, install("reinstall `torch`, which brings its own cuDNN"), DOCTOR),
         example="cuDNN version incompatibility: PyTorch was compiled against (9, 8, 0)"
         " but found"
         " runtime version (9, 3, 0).",

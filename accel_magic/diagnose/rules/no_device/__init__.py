@@ -6,6 +6,7 @@ from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.no_device import drivers, frameworks, general, hosts
 from accel_magic.diagnose.rules.no_device.drivers import ATTACH, DOCTOR, HIDDEN
+from accel_magic.diagnose.rules.no_device.resolve import resolve
 
 RULE = Rule(
     page=Finding(
@@ -57,4 +58,5 @@ RULE = Rule(
         "failed call to cuInit: UNKNOWN ERROR (303)",
         "OSError: [Errno 19] No such device",
     ),
+    resolve=resolve,
 )

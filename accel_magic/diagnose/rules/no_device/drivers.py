@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import doctor, install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.wordings import CARRIES_ON, DRIVER_HALVES_DIFFER
 
-DOCTOR = "run `%accel doctor`, which tells a missing GPU from a hidden one or a CPU build"
+DOCTOR = doctor("run `%accel doctor`, which tells a missing GPU from a hidden one or a CPU build")
 ATTACH = "on a hosted notebook, switch the session to a GPU; in Docker, pass `--gpus all`"
 HIDDEN = "if `CUDA_VISIBLE_DEVICES` is set, remove it or make it `0`, and restart the kernel"
 # TensorFlow finds no device first, and says some lines later that the driver's halves differ.
@@ -16,18 +17,21 @@ _FABRIC = "On a server with NVSwitch, the GPUs wait for the fabric manager."
 _START_FABRIC = "have `nvidia-fabricmanager` started, in the same version as the driver"
 
 _cuda = partial(Sign, unless=CARRIES_ON, source="CUDA runtime, its errors")
-on_cpu = partial(Sign, rank=Rank.WARNING, title="no GPU was found, so this runs on the CPU")
+on_cpu = partial(
+    Sign, rank=Rank.WARNING, certain=False, title="no GPU was found, so this runs on the CPU"
+)
 _driver = partial(
     Sign,
     title="there is no working NVIDIA driver, so perhaps no NVIDIA GPU",
     fixes=(
         ATTACH,
-        "on your own machine with an NVIDIA card, install its driver and reboot",
+        install("on your own machine with an NVIDIA card, install its driver and reboot"),
         "without such a card, run on the CPU",
     ),
 )
 _amd = partial(
     Sign,
+    vendor="amd",
     title="ROCm can see no AMD GPU",
     fixes=(
         "check that `rocminfo` lists the card, and that `HIP_VISIBLE_DEVICES` does not hide it",
@@ -114,6 +118,7 @@ SIGNS = (
         "failed call to cuInit",
         then=r".{0,80}?(?:CUDA_ERROR_NO_DEVICE|no CUDA-capable)",
         near=_NO_MISMATCH,
+        certain=True,
         example="failed call to cuInit: CUDA_ERROR_NO_DEVICE",
         source="TensorFlow, public bug reports",
     ),
@@ -167,6 +172,7 @@ SIGNS = (
     _amd("hipErrorNoDevice", example="RuntimeError: HIP error: hipErrorNoDevice"),
     Sign(
         "MPS backend is supported on",
+        vendor="apple",
         title="PyTorch cannot use this Mac's GPU",
         fixes=("update macOS to the version that the message names", 'or use `device="cpu"`'),
         example="RuntimeError: The MPS backend is supported on MacOS 14.0+.",
@@ -292,8 +298,9 @@ SIGNS = (
     Sign(
         "PLATFORM_NOT_FOUND_KHR",
         before=r"failed: ",
+        vendor="other",
         title="OpenCL has no driver, so it can see no GPU",
-        fixes=("install the card's OpenCL driver; `clinfo` lists it",),
+        fixes=(install("install the card's OpenCL driver; `clinfo` lists it"),),
         example="LogicError: clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR",
         source="PyOpenCL, public bug reports",
     ),

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.no_device.drivers import ATTACH, DOCTOR, on_cpu
+from accel_magic.diagnose.wordings import said_by, vendor_named
 
 # These only repeat that a framework saw no GPU, so its own reason comes first.
-_asked = partial(Sign, rank=Rank.WEAK)
+_asked = partial(Sign, rank=Rank.WEAK, certain=False)
 _xgboost = partial(
     _asked,
     fixes=(DOCTOR, ATTACH, 'without a GPU, pass `tree_method="hist"`'),
+    derive=said_by("xgboost"),
     source="XGBoost, public bug reports",
 )
 
@@ -34,18 +37,21 @@ SIGNS = (
         finding="TensorFlow has no ordinary GPU device; an `XLA_GPU` in its list is not one.",
         example="MatMul was explicitly assigned to /device:GPU:0 but available devices are"
         " [ /job:localhost/replica:0/task:0/device:CPU:0 ].",
+        derive=said_by("tensorflow"),
         source="TensorFlow, public bug reports",
     ),
     _asked(
         "GPU device not found",
         before=r"Error: ",
         example="SystemError: GPU device not found",
+        derive=said_by("tensorflow"),
         source="Colab's sample notebook, public bug reports",
     ),
     _asked(
         "No visible GPU devices",
         unless=r"(?<!Error: )Unable to initialize backend",
         example="XlaRuntimeError: FAILED_PRECONDITION: No visible GPU devices.",
+        derive=said_by("jax"),
         source="JAX, public bug reports",
     ),
     _asked(
@@ -53,21 +59,24 @@ SIGNS = (
         unless=r"OUT_OF_MEMORY|pre-allocating|(?<!Error: )Unable to initialize backend",
         finding="JAX also says this of a GPU that is full or that it cannot open.",
         example="INTERNAL: no supported devices found for platform CUDA",
+        derive=said_by("jax"),
         source="JAX, _src/xla_bridge.py",
     ),
     on_cpu(
         "No GPU/TPU found",
         title="JAX found no accelerator, so it runs on the CPU",
-        fixes=(DOCTOR, 'with an NVIDIA GPU, install `"jax[cuda12]"` and restart', ATTACH),
+        fixes=(DOCTOR, install('with an NVIDIA GPU, install `"jax[cuda12]"` and restart'), ATTACH),
         example="WARNING:absl:No GPU/TPU found, falling back to CPU.",
+        derive=said_by("jax"),
         source="JAX, public bug reports",
     ),
     on_cpu(
         "CUDA backend failed to initialize",
         then=r": .{0,250}?failed: CUDA_ERROR_NOT_INITIALIZED",
         title="JAX could not start CUDA, so it runs on the CPU",
-        fixes=('run `%pip install -U "jax[cuda12]"` and restart the kernel', DOCTOR),
+        fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), DOCTOR),
         example="CUDA backend failed to initialize: operation failed: CUDA_ERROR_NOT_INITIALIZED",
+        derive=said_by("jax"),
         source="JAX, public bug reports",
     ),
     _asked(
@@ -82,7 +91,8 @@ SIGNS = (
     ),
     _asked(
         "can not run on your system",
-        before=r"(?:CUDA|GPU|MPS)Accelerator`? ",
+        before=r"(?P<_kind>CUDA|GPU|MPS)Accelerator`? ",
+        vendor=vendor_named,
         example="`CUDAAccelerator` can not run on your system since the accelerator is not",
         source="Lightning, source and public bug reports",
     ),
@@ -121,18 +131,24 @@ SIGNS = (
     on_cpu(
         "No visible GPU is found",
         example="WARNING: No visible GPU is found, setting device to CPU.",
+        derive=said_by("xgboost"),
         source="XGBoost, source and public bug reports",
     ),
     on_cpu(
         "Device is changed from GPU to CPU",
         example="WARNING: Device is changed from GPU to CPU as we couldn't find any",
+        derive=said_by("xgboost"),
         source="XGBoost, public bug reports",
     ),
     Sign(
         "No OpenCL device found",
+        vendor="other",
         title="OpenCL can see no GPU",
         finding='LightGBM\'s `device="gpu"` uses OpenCL, which can be absent where CUDA works.',
-        fixes=('pass `device="cpu"`', "install the card's OpenCL driver; `clinfo` lists it"),
+        fixes=(
+            'pass `device="cpu"`',
+            install("install the card's OpenCL driver; `clinfo` lists it"),
+        ),
         example="LightGBMError: No OpenCL device found",
         source="LightGBM, public bug reports",
     ),
@@ -141,12 +157,14 @@ SIGNS = (
         before=r"UserWarning: ",
         title="RAPIDS can see no NVIDIA GPU",
         example="UserWarning: No NVIDIA GPU detected",
+        derive=said_by("cudf"),
         source="RAPIDS cuDF, validate_setup",
     ),
     Sign(
         "No XPU devices are available",
+        vendor="intel",
         title="PyTorch can see no Intel GPU",
-        fixes=("install Intel's GPU driver, and on Linux join the `render` group",),
+        fixes=(install("install Intel's GPU driver, and on Linux join the `render` group"),),
         example="RuntimeError: No XPU devices are available.",
         source="PyTorch, source and public bug reports",
     ),
@@ -197,6 +215,7 @@ SIGNS = (
         "GPU is not accessible. Was the library",
         finding="spaCy reaches the GPU through CuPy, so this also happens when CuPy cannot load.",
         example="ValueError: GPU is not accessible. Was the library installed correctly?",
+        derive=said_by("spacy"),
         source="spaCy, public bug reports",
     ),
     on_cpu(
@@ -208,22 +227,26 @@ SIGNS = (
         "GPU count is: 0",
         before=r"received id is: \d+\. ",
         example="Device id must be less than GPU count, but received id is: 1. GPU count is: 0.",
+        derive=said_by("paddle"),
         source="PaddlePaddle, source and public bug reports",
     ),
     _asked(
         "there is no GPU detected",
         before=r"(?:Cannot use GPU because|GPU version PaddlePaddle, but) ",
         example="Cannot use GPU because there is no GPU detected on your machine.",
+        derive=said_by("paddle"),
         source="PaddlePaddle, public bug reports",
     ),
     on_cpu(
         "but no GPU found in runtime",
         example="Compiled with WITH_GPU, but no GPU found in runtime.",
+        derive=said_by("paddle"),
         source="PaddlePaddle, public bug reports",
     ),
     on_cpu(
         "Paddle, but your CUDA device is not set",
         example="You are using GPU version Paddle, but your CUDA device is not set properly.",
+        derive=said_by("paddle"),
         source="PaddlePaddle, public bug reports",
     ),
     _xgboost(
@@ -236,6 +259,7 @@ SIGNS = (
         "GPU Device not found",
         before=r"\.cpp:\d+: ",
         example="CatboostError: catboost/libs/train_lib/train_model.cpp:702: GPU Device not found.",
+        derive=said_by("catboost"),
         source="CatBoost, public bug reports",
     ),
     _asked(
@@ -280,23 +304,27 @@ SIGNS = (
         "this machine only has: [",
         then=r"'/cpu:0'(?:, '/xla_\w+:\d+')*\]",
         example="However this machine only has: ['/cpu:0']. Try reducing `gpus`.",
+        derive=said_by("tensorflow"),
         source="Keras 2, public bug reports",
     ),
     _asked(
         "device:GPU:0 unknown device",
         example="RuntimeError: /job:localhost/replica:0/task:0/device:GPU:0 unknown device.",
+        derive=said_by("tensorflow"),
         source="TensorFlow, public bug reports",
     ),
     on_cpu(
         'msg="no compatible GPUs were discovered"',
         title="Ollama found no GPU that it can use, so it runs on the CPU",
         example='level=INFO source=gpu.go:380 msg="no compatible GPUs were discovered"',
+        derive=said_by("ollama"),
         source="Ollama, source and public reports",
     ),
     on_cpu(
         "Warning: XPU device count is zero",
+        vendor="intel",
         title="PyTorch can see no Intel GPU",
-        fixes=("install Intel's GPU driver, and on Linux join the `render` group",),
+        fixes=(install("install Intel's GPU driver, and on Linux join the `render` group"),),
         example="UserWarning: XPU device count is zero!",
         source="PyTorch, c10/xpu/XPUFunctions.cpp",
     ),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from accel_magic.diagnose.wordings import LEAD, numbered, raised
+from accel_magic.diagnose.wordings import LEAD, numbered, raised, vendor_named
 
 _KIND = r"(?:CUDA|NVIDIA|GPU|ROCm|HIP|MPS|XPU)"
 _ADJECTIVES = r"(?:(?:available|visible|usable|valid|compatible|supported|suitable|active) )?"
@@ -16,8 +16,10 @@ _ENDS = r"(?=[.,!;]| ?\Z| (?:is|are|was|were|to|for|but|on|in|and|with)\b| [A-Z(
 _ANY = r"(?! (?:for|with|in) (?:the |this )?(?:id|index|name|uuid|process|pid|list|region)\b)"
 _SEEN = r"(?i:found|detected|available|visible|present)"
 _NOT_FULL = r"(?i:memory|\bfree\b|\bidle\b|\bbusy\b|quota|Unable to initialize backend)"
+# Notes another vendor's device, if the message names one before any of NVIDIA's.
+_WHOSE = r"(?=(?:(?:(?!CUDA|NVIDIA|\. ).){0,60}?\b(?P<_kind>MPS|XPU|ROCm|HIP)\b)?)"
 
-SIGNS = (
+_CHECKS = (
     *raised(
         rf"(?:No|{LEAD}\bno) {_A_GPU}(?: (?:(?:is|are|was|were) )?{_SEEN}{_ANY}|[.!])"
         rf"|{LEAD}(?i:(?:not|n't|unable to|failed to) (?:find|found|detect) (?:an? |any )?)"
@@ -38,5 +40,8 @@ SIGNS = (
         title="the code needs a GPU, and is not using one",
         unless=rf"{_NOT_FULL}|mixed precision|to quantize|capability",
     ),
+)
+SIGNS = (
+    *(s._replace(then=_WHOSE + s.then, vendor=vendor_named, certain=False) for s in _CHECKS),
     *numbered(100, 38),  # 38 before CUDA 10.1
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.no_device.drivers import ATTACH
 
@@ -31,7 +32,7 @@ SIGNS = (
         then=r".{0,40}gpu",
         title="Docker cannot give the container a GPU",
         fixes=(
-            "install the NVIDIA Container Toolkit on the host, and restart Docker",
+            install("install the NVIDIA Container Toolkit on the host, and restart Docker"),
             "check that `nvidia-smi` works on the host",
         ),
         example='could not select device driver "" with capabilities: [[gpu]].',
@@ -43,7 +44,7 @@ SIGNS = (
             before=r"from daemon: ",
             title="Docker does not know NVIDIA's runtime, so the container gets no GPU",
             fixes=(
-                "install the NVIDIA Container Toolkit on the host, and restart Docker",
+                install("install the NVIDIA Container Toolkit on the host, and restart Docker"),
                 "if it is installed, pass `--gpus all` in place of `--runtime=nvidia`",
             ),
             example=f"docker: Error response from daemon: {anchor}.",
@@ -69,7 +70,9 @@ SIGNS = (
         then=r"(?:_\d+)?': (?:Key was rejected by service|Required key not available)",
         rank=Rank.ROOT,
         title="Secure Boot refused the NVIDIA driver, whose signature it does not trust",
-        fixes=("enrol the driver's signing key with `mokutil`, or install a signed driver",),
+        fixes=(
+            install("enrol the driver's signing key with `mokutil`, or install a signed driver"),
+        ),
         example="modprobe: ERROR: could not insert 'nvidia': Key was rejected by service",
     ),
     _module(
@@ -85,7 +88,7 @@ SIGNS = (
     _module(
         "FATAL: Module nvidia not found",
         title="the NVIDIA driver is not installed for the running Linux kernel",
-        fixes=("install this kernel's headers, reinstall the driver, and reboot", ATTACH),
+        fixes=(install("install this kernel's headers, reinstall the driver, and reboot"), ATTACH),
         example="modprobe: FATAL: Module nvidia not found in directory /lib/modules/6.8.0",
     ),
     Sign(

@@ -1,8 +1,9 @@
 """Titles and fixes that the signs share."""
 
+from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Rank, Sign
 
-DOCTOR = "run `%accel doctor`: libraries that do not match each other are a common cause"
+DOCTOR = doctor("run `%accel doctor`: libraries that do not match each other are a common cause")
 FIND_THE_LINE = (
     "run the code as a script with `python -X faulthandler`, which shows the line that crashed"
 )

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rule
+from accel_magic.diagnose.rule import Match, Rule
 from accel_magic.diagnose.rules.tpu_unreachable import connection, start
 from accel_magic.diagnose.rules.tpu_unreachable.common import AGAIN, ATTACH, LOCAL
+from accel_magic.diagnose.setup import remedies
+from accel_magic.model.diagnosis import Evidence
+
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    setup = evidence.setup
+    if setup is None or setup.tpu_chips:
+        return match.finding
+    return remedies.led_by(match.finding, remedies.choose_accelerator(setup, "a TPU"))
+
 
 RULE = Rule(
     page=Finding(
@@ -33,4 +43,5 @@ RULE = Rule(
         "paramiko.ssh_exception.SSHException: Socket closed",
         "Not connected to a TPU runtime. Using CPU/GPU strategy",
     ),
+    resolve=_resolve,
 )

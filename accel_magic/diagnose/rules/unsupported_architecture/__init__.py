@@ -6,6 +6,7 @@ from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Rule
 from accel_magic.diagnose.rules.unsupported_architecture import builds, features
 from accel_magic.diagnose.rules.unsupported_architecture.common import DOCTOR, NEWER, OLDER
+from accel_magic.diagnose.rules.unsupported_architecture.resolve import resolve
 
 RULE = Rule(
     page=Finding(
@@ -42,4 +43,5 @@ RULE = Rule(
         " capability: 7.5",
         "ValueError: Unsupported architecture: resnet19",
     ),
+    resolve=resolve,
 )

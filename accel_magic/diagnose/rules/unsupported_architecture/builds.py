@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_architecture.common import (
     DOCTOR,
@@ -39,7 +40,9 @@ _compiler = partial(
     Sign,
     title="this CUDA compiler does not know the GPU generation that it was asked for",
     fixes=(
-        "for a recent card, install a newer CUDA toolkit, or a framework build that brings one",
+        install(
+            "for a recent card, install a newer CUDA toolkit, or a framework build that brings one"
+        ),
         "if a build names an old generation, take it off the list (`TORCH_CUDA_ARCH_LIST`)",
     ),
     source="CUDA's compilers, public bug reports",
@@ -47,9 +50,10 @@ _compiler = partial(
 _amd = partial(
     Sign,
     rank=Rank.ROOT,
+    vendor="amd",
     title="this ROCm build has no code for this AMD GPU",
     fixes=(
-        "install a build that lists the card's `gfx` name, which `rocminfo` shows",
+        install("install a build that lists the card's `gfx` name, which `rocminfo` shows"),
         "or set `HSA_OVERRIDE_GFX_VERSION` to a close relative (10.3.0 for RDNA 2), and restart",
     ),
     source="ROCm, public bug reports",
@@ -250,7 +254,7 @@ SIGNS = (
         rank=Rank.WEAK,
         title="this bitsandbytes likely has no code for this GPU",
         fixes=(
-            "for a recent card, run `%pip install -U bitsandbytes` and restart the kernel",
+            install("for a recent card, run `%pip install -U bitsandbytes` and restart the kernel"),
             "for an old card such as a P100, switch to a T4 or a later one",
             "on a Jetson, build bitsandbytes from source",
         ),
@@ -275,7 +279,7 @@ SIGNS = (
             rank=rank,
             title="this old PyTorch was likely built for a CUDA that is older than the GPU",
             finding="It is typical of a CUDA 9 build on an RTX 20 card.",
-            fixes=("install a PyTorch that is built for CUDA 10 or later, and restart",),
+            fixes=(install("install a PyTorch that is built for CUDA 10 or later, and restart"),),
             example=example,
             source="PyTorch 0.4 to 1.1, public bug reports",
         )

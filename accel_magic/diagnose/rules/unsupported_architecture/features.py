@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_architecture.common import (
     NEWER,
@@ -96,7 +97,7 @@ SIGNS = (
         "kernel is not available",
         before=r"\bSM\d+ ",
         title="SageAttention has no compiled code for this GPU",
-        fixes=("reinstall it, built for your PyTorch and your card", "or turn it off"),
+        fixes=(install("reinstall it, built for your PyTorch and your card"), "or turn it off"),
         example="AssertionError: SM80 kernel is not available.",
         source="SageAttention, public bug reports",
     ),

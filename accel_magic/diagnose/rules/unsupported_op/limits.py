@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Sign
 from accel_magic.diagnose.rules.unsupported_op.common import UPGRADE
 
@@ -37,7 +38,7 @@ SIGNS = (
         "RuntimeError: mkldnn_linear: bf16 path needs the cpu support avx512bw",
         "PyTorch, its oneDNN source",
         title="this ran on a CPU that cannot compute in bfloat16",
-        fixes=("use float32", "run `%accel doctor` if it should have run on a GPU"),
+        fixes=("use float32", doctor("run `%accel doctor` if it should have run on a GPU")),
     ),
     Sign(
         "Unsupported algorithm on the current device(s): ALG_DOT",
@@ -69,7 +70,7 @@ SIGNS = (
         "JAX, pallas/pallas_call.py",
         title="a Pallas kernel cannot be compiled for the CPU",
         fixes=(
-            "run `%accel doctor` if it should have run on a GPU or TPU",
+            doctor("run `%accel doctor` if it should have run on a GPU or TPU"),
             "to try it on the CPU, pass `interpret=True` to `pallas_call`",
         ),
     ),

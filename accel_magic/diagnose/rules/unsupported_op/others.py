@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_op.common import bfloat16
 
@@ -69,7 +70,7 @@ SIGNS = (
         rank=Rank.WEAK,
         fixes=(
             "pass `bf16=False`, with `fp16=True` if there is a GPU",
-            "run `%accel doctor` to check that PyTorch can use the GPU",
+            doctor("run `%accel doctor` to check that PyTorch can use the GPU"),
         ),
     ),
     Sign(
@@ -172,7 +173,7 @@ SIGNS = (
         title="CTranslate2 cannot compute in `{_dtype}` on this device",
         fixes=(
             'pass `compute_type="float32"`, or `"int8"`',
-            "run `%accel doctor` if it should have run on a recent GPU",
+            doctor("run `%accel doctor` if it should have run on a recent GPU"),
         ),
     ),
     bfloat16(
@@ -196,7 +197,10 @@ SIGNS = (
         "transformers, public bug reports",
         rank=Rank.WEAK,
         title="this device does not have the TF32 format",
-        fixes=("pass `tf32=False`", "run `%accel doctor` if it should have run on a recent GPU"),
+        fixes=(
+            "pass `tf32=False`",
+            doctor("run `%accel doctor` if it should have run on a recent GPU"),
+        ),
     ),
     Sign(
         "Error: Type fp16 is not supported",
@@ -206,7 +210,7 @@ SIGNS = (
         title="DeepSpeed cannot train in float16 on this device",
         fixes=(
             "turn `fp16` off in its configuration",
-            "run `%accel doctor` if it should have run on a recent GPU",
+            doctor("run `%accel doctor` if it should have run on a recent GPU"),
         ),
     ),
     Sign(

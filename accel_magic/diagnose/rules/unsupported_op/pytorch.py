@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_op.common import ON_CPU, UPGRADE, bfloat16
 
 _TORCH = "PyTorch, its library's strings"
 _REPORTS = "PyTorch, public bug reports"
-_HAS_GPU = "run `%accel doctor` if it should have run on a GPU"
+_HAS_GPU = doctor("run `%accel doctor` if it should have run on a GPU")
 _mps = partial(
     Sign,
     source=_REPORTS,

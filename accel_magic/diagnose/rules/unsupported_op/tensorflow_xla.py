@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_op.common import ON_CPU, UPGRADE
 
@@ -52,7 +53,7 @@ SIGNS = (
         _TF_REPORTS,
         title="a cuDNN layer runs only on an NVIDIA GPU, and TensorFlow is not using one",
         fixes=(
-            "run `%accel doctor` to see why TensorFlow has no GPU",
+            doctor("run `%accel doctor` to see why TensorFlow has no GPU"),
             "use the plain `LSTM` or `GRU` layer, which runs anywhere",
         ),
     ),
@@ -65,7 +66,7 @@ SIGNS = (
                 "compare the operation's dtype and device with the registered kernels that"
                 " the error lists"
             ),
-            "run `%accel doctor` if it should have run on a GPU",
+            doctor("run `%accel doctor` if it should have run on a GPU"),
         ),
     ),
     Sign(
@@ -91,7 +92,7 @@ SIGNS = (
         title="this operation needs its channels last on this device",
         fixes=(
             'use `data_format="channels_last"`',
-            "run `%accel doctor` if it should have run on a GPU",
+            doctor("run `%accel doctor` if it should have run on a GPU"),
         ),
     ),
     Sign(
@@ -176,7 +177,7 @@ SIGNS = (
         title="this operation needs its channels last on the CPU",
         fixes=(
             'use `data_format="channels_last"`',
-            "run `%accel doctor` if it should have run on a GPU",
+            doctor("run `%accel doctor` if it should have run on a GPU"),
         ),
         rank=Rank.WEAK,
     ),
