@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from accel_magic.devices.attribution import Attribution, KernelShare
-from accel_magic.model.readings import Card, DeviceStatus, Driver, DriverState, Sample
+from accel_magic.model.readings import POWER_BRAKE, Card, DeviceStatus, Driver, DriverState, Sample
 
 _NOT_SUPPORTED, _NO_PERMISSION, _FUNCTION_NOT_FOUND, _GPU_IS_LOST = 3, 4, 13, 15
 _REASONS = {
@@ -26,7 +26,7 @@ _START_UP_FAILURES: dict[int | None, tuple[DriverState, str]] = {
 # Bits of the clock event reasons. The software power cap, 0x4, is ordinary at full load.
 _THROTTLES = {
     0x60: "it is too hot",
-    0x80: "its power supply asked it to",
+    0x80: POWER_BRAKE,
     0x08: "it is too hot, or short of power",
 }
 _SLOWDOWN_INTERVAL_S = 0.45

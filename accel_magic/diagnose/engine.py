@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from accel_magic.diagnose import excerpts, index, rules, signs, text
 from accel_magic.diagnose.findings import Finding, word
-from accel_magic.diagnose.rule import Rank, Rule
+from accel_magic.diagnose.rule import Match, Rank, Rule
+from accel_magic.diagnose.setup.quick_checks import with_quick_checks
 from accel_magic.diagnose.signs import Hit
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
 
@@ -61,9 +62,11 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
 
     ranked = sorted(best.values(), key=precedence)
     ranked = [found for found in ranked if found.hit.sign.rank > Rank.SYMPTOM] or ranked[:1]
-    findings = [
-        RULES[hit.match.finding.code].resolve(hit.match, evidence) for hit, evidence, _ in ranked
-    ]
+    by_code: dict[str, Finding] = {}  # a resolver may arrive at another message's code
+    for hit, evidence, _ in ranked:
+        finding = _resolved(hit.match, evidence)
+        by_code.setdefault(finding.code, finding)
+    findings = list(by_code.values())
     # A library that fails in this kernel just after a printed assertion shares its context.
     if "exception" in broken_in or (broken_in and "library-init-failed" in raised):
         findings[0] = _needing_restart(findings[0], f"restart the kernel: {_ONLY_A_RESTART}")
@@ -80,6 +83,11 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
 def diagnose_stream(chunks: Iterable[str]) -> list[Diagnosis]:
     """Explain a log of any size, in bounded memory."""
     return diagnose(Evidence(Failure(piece)) for piece in text.in_pieces(chunks))
+
+
+def _resolved(match: Match, evidence: Evidence) -> Finding:
+    finding = RULES[match.finding.code].resolve(match, evidence)
+    return with_quick_checks(finding, evidence) if match.may_be_nvidia else finding
 
 
 def _in_pieces(chain: Iterable[Evidence]) -> Iterator[Evidence]:

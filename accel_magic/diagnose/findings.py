@@ -31,6 +31,7 @@ class FixKind(Enum):
     # Where things are.
     MOVE = auto()  # a stray tensor or model
     MAP_LOCATION = auto()
+    OTHER_CARD = auto()
 
 
 class Fix(NamedTuple):

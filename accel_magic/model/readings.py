@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 HOST = "host"
 NEAR_LIMIT = 0.85  # of RAM's limit: a kill above this was likely for memory
+POWER_BRAKE = "its power supply asked it to"  # the one reason for a throttle that is never heat
 DriverState = Literal["running", "absent", "not-loaded", "mismatch", "unknown"]
 
 

@@ -9,7 +9,8 @@ from accel_magic.model.timeline import Line
 
 SPEED_CODES = ("recompiling", "cpu-fallback", "device-unused", "input-bound", "throttled")
 _MODEL_CALL = re.compile(r"\b(?:backward|\w*(?:fit|train|step|predict|eval|model)\w*)\(")
-Doing = Literal["input", "compile", "compute", "other"]
+# "pipeline" is the building of one, at the start of Keras's `predict`.
+Doing = Literal["input", "pipeline", "compile", "compute", "other"]
 
 
 class Feeder(NamedTuple):

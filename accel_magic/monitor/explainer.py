@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from accel_magic.diagnose.engine import resolve
-from accel_magic.diagnose.findings import Finding, word
+from accel_magic.diagnose.findings import Finding, FixKind, has, word
 from accel_magic.diagnose.setup.absence import is_expected
 from accel_magic.diagnose.setup.copies import stem_of
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
@@ -64,9 +64,10 @@ def _evidence(
     monitor.allocators.cupy_in_use |= by_cupy
     status = monitor.status(_TIMEOUT_S, cupy=by_cupy)
     raised = any(failure.origin == "exception" for failure in failures)
-    setup = gather(
-        status, filter(None, (stem_of(found.facts) for found in from_text)), in_child=not raised
-    )
+    stems = {stem for found in from_text if (stem := stem_of(found.facts))}
+    if any(has(found.fixes, FixKind.DOCTOR) for found in from_text):
+        stems.add("libcudnn")  # for its quick checks
+    setup = gather(status, stems, in_child=not raised)
     records = monitor.history()
     usages = records[-1].devices if failed.entry else {}
 

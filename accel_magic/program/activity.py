@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ _COMPILERS = {"jax._src.compiler", "torch._dynamo.convert_frame", "torch._induct
 _COMPILING_CALLS = {"_create_concrete_function", "lower_jaxpr_to_module", "_create_pjit_jaxpr"}
 _JIT_TRACING = ("jax._src.pjit", "jax._src.interpreters.partial_eval")
 _NOT_COMPUTING = ("importlib", "torch.serialization", "torch.hub", "keras.src.saving", "pandas")
+_TF_DATA = "tensorflow.python.data."
 _FEEDING_METHODS = ("__getitem__", "__iter__", "__next__")
 
 
@@ -51,6 +52,8 @@ def sample_of(stack: Stack, answers: Mapping[Question, Answer]) -> StackSample |
     framework = next(filter(None, map(framework_of, reversed(modules))), None)
     if not stack or any(module.startswith("importlib") for module in modules):
         return StackSample("other")
+    if _starts_predict(stack, modules):
+        return StackSample("pipeline", framework)
     compiling = {code.co_name for code, _ in stack} & _COMPILING_CALLS or set(modules) & _COMPILERS
     if framework and (compiling or _JIT_TRACING in itertools.pairwise(modules)):
         return StackSample("compile", framework)
@@ -100,6 +103,16 @@ def frameworks_feeder(code: CodeType) -> Feeder | None:
     if module.endswith("data.ops.iterator_ops") and code.co_name == "_next_internal":
         return Feeder("tf.data", framework="tensorflow")
     return None
+
+
+def _starts_predict(stack: Stack, modules: Sequence[str]) -> bool:
+    """Whether Keras's `predict` is making the `tf.data` set or the iterator for its input."""
+    predicting = False
+    for (code, _), module in zip(stack, modules, strict=True):
+        predicting |= code.co_name == "predict" and module.startswith(("keras.", "tf_keras."))
+        if predicting and code.co_name == "__init__" and module.startswith(_TF_DATA):
+            return True
+    return False
 
 
 def _feeder(stack: Stack) -> tuple[Feeder | None, int]:

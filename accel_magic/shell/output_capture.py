@@ -12,6 +12,15 @@ from typing import Any
 _HEAD_CHARACTERS = 16_000  # where start-up warnings stand
 _TAIL_CHARACTERS = 64_000
 _NATIVE_WAIT_S = 0.05
+_LONGEST_BAR = 2000
+# A whole line, since a message can follow a bar on its line.
+_BAR = re.compile(
+    r".{0,80}?\d%\|[^|]*\| *\S+ \[[^]]*\] *"  # tqdm's
+    r"| *\d+/\d+ (?:━+ |\[[=>.]+\] - )(?:ETA: )?[\d:]+s?(?: \d+\w+/step)?"  # Keras's
+    r"(?: - \S+: [-+.\de]+)* *"
+)
+_CONTROL = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
+_BAR_MARKS = re.compile(r"%\||━|\] - ")  # far quicker to rule out
 _COMMAND = re.compile(r"\.system\((.*)")
 _SEVERAL_PROGRAMS = re.compile(r"[;|&]|sh\b")
 _ROW_OF_DATA = re.compile(r"^ *(?:Killed|Aborted) *\r?\n(?=\s*\S)", re.M)
@@ -23,14 +32,42 @@ _SIGNAL_WORDS = {
 }
 
 
+def _last_drawn(line: str) -> str:
+    """What is left of a line that carriage returns have written over."""
+    return line.rstrip("\r").rpartition("\r")[2]
+
+
+def _is_bar(line: str) -> bool:
+    may_be = len(line) < _LONGEST_BAR and _BAR_MARKS.search(line)
+    return bool(may_be and _BAR.fullmatch(_CONTROL.sub("", line)))
+
+
+def _without_bars(lines: str) -> str:
+    if "\r" not in lines and not _BAR_MARKS.search(lines):
+        return lines
+    drawn = map(_last_drawn, lines.split("\n")[:-1])
+    return "".join(f"{line}\n" for line in drawn if not _is_bar(line))
+
+
 class _Excerpt:
+    """The start and the end of one stream, without the progress bars that would fill them."""
+
     def __init__(self) -> None:
+        self._line = ""  # the unfinished one, which may yet be written over
         self._head = ""
         self._tail: deque[str] = deque()
         self._length = 0
         self._cut = False
 
     def add(self, text: str) -> None:
+        lines, newline, line = (self._line + text).rpartition("\n")
+        self._keep(_without_bars(lines + newline))
+        self._line = _last_drawn(line) + "\r" * line.endswith("\r")
+        if len(self._line) > _LONGEST_BAR:
+            self._keep(self._line)
+            self._line = ""
+
+    def _keep(self, text: str) -> None:
         room = _HEAD_CHARACTERS - len(self._head)
         self._head += text[:room]
         self._cut |= len(text) - room > _TAIL_CHARACTERS
@@ -42,7 +79,7 @@ class _Excerpt:
             self._cut = True
 
     def text(self) -> str:
-        tail = "".join(self._tail)
+        tail = "".join(self._tail) + self._line
         if not self._cut:
             return self._head + tail
         # Half a line can read as something that the whole line is not.

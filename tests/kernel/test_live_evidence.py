@@ -110,3 +110,14 @@ def test_another_librarys_request_is_held_against_the_card(with_cards):
     fits = kernel.execute(f"raise RuntimeError({H100['jax-full']!r})")
     assert fits.diagnoses[0]["cause"] is None
     assert "9.00 GiB In [4] cards.hold" in fits.words
+
+
+def test_the_doctors_quick_checks_import_no_framework(with_cards, kernel_environment, tmp_path):
+    site = Site(tmp_path)
+    site.tensorflow(cudnn="9")
+    site.cudnn("8.9.7.29")
+    kernel = with_cards({}, PYTHONPATH=f"{site.folder}:{kernel_environment['PYTHONPATH']}")
+    cell = kernel.execute("raise SystemError('GPU device not found')")
+    assert "Set-up check: TensorFlow 2.19.0 needs cuDNN 9" in cell.words
+    assert "nvidia-cudnn-cu12>=9" in cell.diagnoses[0]["fixes"][0]
+    assert not kernel.evaluate("{'torch', 'tensorflow', 'jax'} & set(os.sys.modules) or None")

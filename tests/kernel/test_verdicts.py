@@ -126,6 +126,15 @@ def test_keras_cells(start):
     assert judge(kernel, BUSY, again)[1] == [("recompiling", None)]
 
 
+def test_keras_predict_in_a_loop(start):
+    kernel = start(training.KERAS + "SECONDS = 5", cards=())
+    cell, found = judge(kernel, "pass", "for _ in timer(): model.predict(X[:1], verbose=0)")
+    assert found == [("input-bound", "predict-in-loop")] and "`model(x).numpy()`" in cell.words
+    assert judge(kernel, "pass", "for _ in timer(): model(X[:1]).numpy()")[1] == []
+    large = "for _ in timer(): model.predict(X.repeat(40, 0), batch_size=8, verbose=0)"
+    assert judge(kernel, "pass", large)[1] == []
+
+
 def test_jax_cells_on_a_machine_without_an_accelerator(start):
     kernel = start(training.JAX, cards=())
     assert judge(kernel, "pass", JAX_LOOP)[1] == []

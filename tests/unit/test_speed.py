@@ -52,6 +52,14 @@ def test_a_warm_up_is_no_recompiling():
     assert judge(compiled=[Compiled("torch_xla", None, 60, 50, steps=60)]).code == "recompiling"
 
 
+def test_predict_in_a_loop_is_no_recompiling():
+    samples = [StackSample("pipeline", "tensorflow")] * 9
+    traces = [Compiled("tensorflow", None, 200, 20, at_least=True, is_primitive=True)]
+    assert judge(compiled=traces).code == "recompiling"
+    assert judge(samples=samples, compiled=traces).cause == "predict-in-loop"
+    assert judge(samples=samples, compiled=[traces[0]._replace(times=1, seconds=1)]) is None
+
+
 def test_a_drive_mount_is_named(tmp_path):
     table = tmp_path / "mounts"
     table.write_text("overlay / overlay rw 0 0\ndrive /content/drive fuse.drive rw 0 0\n")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
-from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rank, Rule, Sign
+from accel_magic.diagnose.findings import Finding, Fix, FixKind, has, without
+from accel_magic.diagnose.rule import Match, Rank, Rule, Sign
+from accel_magic.model.diagnosis import Evidence
 
 _CUDA = "CUDA, driver_types.h, cuda.h and the runtime's error texts"
 _REPORTS = "JAX and torch_xla, public bug reports"
@@ -39,6 +41,24 @@ _mps = partial(
     ),
 )
 
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    """Names a card that no other process is on, and offers none where the machine has only one."""
+    finding, setup = match.finding, evidence.setup
+    if not (setup and setup.visible and has(finding.fixes, FixKind.OTHER_CARD)):
+        return finding
+    others = without(finding.fixes, FixKind.OTHER_CARD)
+    if len(setup.driver.cards) == 1:
+        return replace(finding, fixes=others)
+    cards = [card for card in evidence.devices.values() if card.id.startswith("gpu")]
+    free = [card for card in cards if card.used_bytes is not None and not card.processes]
+    if not free or not any(card.processes for card in cards):
+        return finding
+    name = free[0].id.replace("gpu", "cuda:")
+    choose = Fix(FixKind.OTHER_CARD, f'choose a free card: no other process is on `"{name}"`')
+    return replace(finding, fixes=(choose, *others))
+
+
 RULE = Rule(
     page=Finding(
         code="device-busy",
@@ -52,7 +72,10 @@ RULE = Rule(
         ),
         fixes=(
             "run `%accel status` to see what is using the device, and stop it if it is yours",
-            "choose a free card with `CUDA_VISIBLE_DEVICES`, then restart the kernel",
+            Fix(
+                FixKind.OTHER_CARD,
+                "choose a free card with `CUDA_VISIBLE_DEVICES`, then restart the kernel",
+            ),
             "if nothing is using it, restart the machine or move to another",
         ),
     ),
@@ -154,4 +177,5 @@ RULE = Rule(
         "The server is busy or unavailable",
         "OSError: [Errno 98] Address already in use",
     ),
+    resolve=_resolve,
 )

@@ -14,6 +14,8 @@ RULE = Rule(
             " would change nothing.",
             "Decoding and resizing images in Python is the usual cost. So is reading many small"
             " files from Google Drive or a network. `%%accel` measures the split.",
+            "Keras's `predict` builds an input pipeline on every call. In a loop over a few rows at"
+            " a time, `model(x)` does the same work without one.",
         ),
         fixes=(
             "prepare batches in parallel: `num_workers` in PyTorch, `workers` in Keras,"

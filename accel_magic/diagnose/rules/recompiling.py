@@ -36,6 +36,20 @@ RULE = Rule(
     signs=(
         _warning(
             "triggered tf.function retracing",
+            before=r"make_predict_function\..{1,120}",
+            title="Keras's `predict` keeps building its graph again",
+            finding="It does so for each new model and each new shape. The results are correct.",
+            fixes=(
+                "for small inputs, use `model(x).numpy()` in place of `model.predict(x)`: it builds"
+                " no graph",
+                "if the loop loads the same model each time, load it once, before the loop",
+            ),
+            example="5 out of the last 7 calls to <function Model.make_predict_function.<locals>"
+            ".predict_function at 0x7f00> triggered tf.function retracing.",
+            source="Keras, public bug reports",
+        ),
+        _warning(
+            "triggered tf.function retracing",
             before=r"(?:(?P<_traced>\d+) out of the last (?P<_calls>\d+) calls to .{1,250})?",
             title="TensorFlow keeps tracing the same function again",
             finding="{_traced} of its last {_calls} calls built a new graph. That costs time, but"

@@ -6,10 +6,11 @@ from collections.abc import Callable, Container
 
 from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.speed.compiling import cpu_fallback, first_compile, recompiling
+from accel_magic.diagnose.speed.predicting import predict_in_loop
 from accel_magic.diagnose.speed.starved import input_bound
 from accel_magic.diagnose.speed.unused import device_unused
 from accel_magic.model.diagnosis import Diagnosis
-from accel_magic.model.readings import Status
+from accel_magic.model.readings import POWER_BRAKE, Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import Pace
 
@@ -20,6 +21,8 @@ def verdict(
     pace: Pace, muted: Container[str], machine: Callable[[], tuple[Status, Setup]]
 ) -> Diagnosis | str | None:
     """A string is a remark, and no trouble. `machine` is slow, and is asked only on suspicion."""
+    if predicting := predict_in_loop(pace):  # it traces and idles too, so other rules would match
+        return None if predicting.code in muted else word(predicting)
     rules: dict[str, Callable[[], Finding | None]] = {
         "recompiling": lambda: recompiling(pace),
         "cpu-fallback": lambda: cpu_fallback(pace),
@@ -38,7 +41,7 @@ def _throttled(pace: Pace) -> Finding | None:
     for device in pace.devices:
         working = device.holds_memory and (device.utilization_pct or 0) >= _WORKING_PCT
         if device.throttle and working and (in_use or device.allocating):
-            hot = "hot" in device.throttle
+            hot = device.throttle != POWER_BRAKE
             return Finding(
                 "throttled",
                 f"{device.id} is slowing itself down: {device.throttle}",

@@ -181,7 +181,12 @@ SIGNS = (
         _REPORTS,
         before="Error: ",
         title="a saved random state must be bytes on the CPU, and was likely moved to the GPU",
-        fixes=('pass `state.cpu()`, or load the checkpoint with `map_location="cpu"`',),
+        fixes=(
+            Fix(
+                FixKind.MAP_LOCATION,
+                'pass `state.cpu()`, or load the checkpoint with `map_location="cpu"`',
+            ),
+        ),
     ),
     Sign(
         "Found modules on cpu/disk",

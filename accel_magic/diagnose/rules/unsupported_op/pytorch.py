@@ -94,6 +94,20 @@ SIGNS = (
     ),
     Sign(
         "\" not implemented for '",
+        'RuntimeError: "_amp_foreach_non_finite_check_and_unscale_cuda" not implemented for'
+        " 'BFloat16'",
+        _REPORTS,
+        before=r'"_amp_foreach_non_finite_check\w{0,40}',
+        then="BFloat16'",
+        title="a gradient scaler, which is for float16, was given bfloat16 gradients",
+        fixes=(
+            "train in bfloat16 without a `GradScaler`: in a Trainer, `bf16=True` and `fp16=False`",
+            "on a card without bfloat16, such as a T4, keep the trained weights in float32:"
+            " `p.data = p.data.float()` for each that has `requires_grad`",
+        ),
+    ),
+    Sign(
+        "\" not implemented for '",
         "RuntimeError: \"addmm_impl_cpu_\" not implemented for 'Half'",
         _TORCH,
         before=r'"(?P<_op>[^"]{1,80})',
