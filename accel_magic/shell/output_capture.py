@@ -20,7 +20,7 @@ _BAR = re.compile(
     r"(?: - \S+: [-+.\de]+)* *"
 )
 _CONTROL = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
-_BAR_MARKS = re.compile(r"%\||━|\] - ")  # far quicker to rule out
+_BAR_MARKS = re.compile(r"%\||━|\] - (?:ETA|\d+s)")  # far quicker to rule out
 _COMMAND = re.compile(r"\.system\((.*)")
 _SEVERAL_PROGRAMS = re.compile(r"[;|&]|sh\b")
 _ROW_OF_DATA = re.compile(r"^ *(?:Killed|Aborted) *\r?\n(?=\s*\S)", re.M)

@@ -39,6 +39,18 @@ model, batch, unrelated = Net().to("meta"), {"x": torch.ones(2, device="meta")},
     }
 
 
+@pytest.mark.heavy
+def test_a_model_that_device_map_has_spread_is_not_moved(kernel):
+    kernel.run("""
+import torch
+model = torch.nn.Sequential(torch.nn.PReLU(), torch.nn.LayerNorm(2, device="meta"))
+model.hf_device_map, x = {"0": "cpu", "1": "disk"}, torch.ones(2)
+""")
+    (diagnosis,) = kernel.execute("model(x) + torch.ones(2, device='meta')").diagnoses
+    assert diagnosis["facts"]["variables"]["model"] == "cpu and meta"
+    assert "model.to(" not in " ".join(diagnosis["fixes"])
+
+
 @pytest.mark.parametrize(
     ("installed", "fail", "variables", "expected", "fix"),
     [

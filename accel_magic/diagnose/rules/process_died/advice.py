@@ -1,6 +1,6 @@
 """Titles and fixes that the signs share."""
 
-from accel_magic.diagnose.findings import doctor
+from accel_magic.diagnose.findings import Advice, doctor
 from accel_magic.diagnose.rule import Rank, Sign
 
 DOCTOR = doctor("run `%accel doctor`: libraries that do not match each other are a common cause")
@@ -13,7 +13,7 @@ ABORT = "a native library stopped the process"
 KERNEL = "the kernel died, and the message does not say why"
 WORKER = "a worker process died, and the message does not say why"
 STOPPED = "something outside the job told it to stop"
-_FIXES = {
+_FIXES: dict[str, tuple[Advice, ...]] = {
     STOPPED: (
         "if a terminal or SSH session closed, start the job inside `tmux` next time",
         "on a cluster, check the job's time and memory limits",
