@@ -1,6 +1,7 @@
 """What reading errors and output costs: python -m benchmarks.explaining. Linux only."""
 
 import base64
+import contextlib
 import importlib.metadata
 import os
 import random
@@ -18,7 +19,15 @@ from benchmarks.measuring import kernel_in, loaded_against_bare, seconds, spread
 from tests.support.cards import MIB
 from tests.support.kernel import environment
 from tests.support.messages import CUDNN_ABORT, FULL_CARD
+from tests.support.shortages import QUIET, fail, forget, names_in
+from tests.support.workloads import LIBRARIES
 
+TIMED_HOOK = """
+import time
+ends, hooks = [], get_ipython().events.callbacks["post_run_cell"]
+hooks.insert(0, lambda result: ends.append(time.perf_counter()))
+hooks.append(lambda result: ends.append(time.perf_counter() - ends.pop()) if ends else None)
+"""
 PRINTING = "for step in range(200_000): print('step', step, 'loss', 0.25)"
 # VmHWM, because ru_maxrss would start from the size of this process.
 READER = """
@@ -58,7 +67,24 @@ def logs():
     yield "one line of every anchor", (anchors * (MIB // len(anchors) + 1))[:MIB]
 
 
+def added_to_failed_cells(folder):
+    """The first explanation in a kernel imports the rules too."""
+    for library, (imports, cases) in LIBRARIES.items():
+        with kernel_in(folder, environment(folder, **QUIET)) as kernel:
+            kernel.load().run(f"{imports}\n{TIMED_HOOK}")
+            kept = names_in(kernel)
+            for name, case in cases.items():
+                with contextlib.redirect_stdout(None):
+                    fail(kernel, case)
+                print(f"  {f'{library}: {name}':<48}{1000 * kernel.evaluate('ends[-1]'):6.0f} ms")
+                forget(kernel, kept)
+
+
 def main():
+    print("\nAll that we add after a cell that ran out of memory (budget 300 ms)")
+    with tempfile.TemporaryDirectory() as folder:
+        added_to_failed_cells(folder)
+
     print("\nMatching a failed cell (budget 20 ms)")
     for name, text in (("its error", FULL_CARD), ("with 80 kB of output", training_log(80_000))):
         times = [seconds(lambda text=text: explain(f"{text}\n{CUDNN_ABORT}")) for _ in range(30)]

@@ -39,6 +39,18 @@ model, batch, unrelated = Net().to("meta"), {"x": torch.ones(2, device="meta")},
     }
 
 
+@pytest.mark.heavy
+def test_a_model_that_device_map_has_spread_is_not_moved(kernel):
+    kernel.run("""
+import torch
+model = torch.nn.Sequential(torch.nn.PReLU(), torch.nn.LayerNorm(2, device="meta"))
+model.hf_device_map, x = {"0": "cpu", "1": "disk"}, torch.ones(2)
+""")
+    (diagnosis,) = kernel.execute("model(x) + torch.ones(2, device='meta')").diagnoses
+    assert diagnosis["facts"]["variables"]["model"] == "cpu and meta"
+    assert "model.to(" not in " ".join(diagnosis["fixes"])
+
+
 @pytest.mark.parametrize(
     ("installed", "fail", "variables", "expected", "fix"),
     [
@@ -110,3 +122,14 @@ def test_another_librarys_request_is_held_against_the_card(with_cards):
     fits = kernel.execute(f"raise RuntimeError({H100['jax-full']!r})")
     assert fits.diagnoses[0]["cause"] is None
     assert "9.00 GiB In [4] cards.hold" in fits.words
+
+
+def test_the_doctors_quick_checks_import_no_framework(with_cards, kernel_environment, tmp_path):
+    site = Site(tmp_path)
+    site.tensorflow(cudnn="9")
+    site.cudnn("8.9.7.29")
+    kernel = with_cards({}, PYTHONPATH=f"{site.folder}:{kernel_environment['PYTHONPATH']}")
+    cell = kernel.execute("raise SystemError('GPU device not found')")
+    assert "Set-up check: TensorFlow 2.19.0 needs cuDNN 9" in cell.words
+    assert "nvidia-cudnn-cu12>=9" in cell.diagnoses[0]["fixes"][0]
+    assert not kernel.evaluate("{'torch', 'tensorflow', 'jax'} & set(os.sys.modules) or None")

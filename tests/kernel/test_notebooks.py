@@ -1,3 +1,5 @@
+import re
+
 import nbformat
 import pytest
 from nbclient import NotebookClient
@@ -25,3 +27,14 @@ def test_a_notebook_runs_and_only_its_marked_cells_are_explained(
                 {"raises-exception", "explained"} & set(cell.metadata.get("tags", []))
             ), cell.source
         assert not [output for output in outputs if output.get("name") == "stderr"], cell.source
+    if path.stem == "out-of-memory":
+        check_that_the_first_fix_is_what_runs_next(notebook.cells)
+
+
+def check_that_the_first_fix_is_what_runs_next(cells):
+    failed = next(n for n, cell in enumerate(cells) if "raises-exception" in str(cell.metadata))
+    ours = (output.get("metadata", {}).get("accel_magic") for output in cells[failed].outputs)
+    (found,) = next(filter(None, ours))["diagnoses"]
+    later = [line for cell in cells[failed + 1 :] for line in cell.source.splitlines()]
+    steps = re.findall("`(.*?)`", found["fixes"][0])
+    assert len(steps) == 2 and [line for line in later if line in steps] == steps

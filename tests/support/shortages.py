@@ -3,7 +3,6 @@
 The cells place their work with the variable `device`. `room_mib` is what is left after `setup`.
 """
 
-import json
 import re
 from dataclasses import dataclass
 
@@ -61,16 +60,19 @@ def check_advice(cell, case):
     assert not re.search(case.never, " ".join([found["title"], *found["fixes"]]))
 
 
+def names_in(kernel):
+    return {name for name in kernel.evaluate("dir()") if name[0] != "_"}
+
+
 def forget(kernel, kept, device="cpu"):
     """Leaves the kernel as its imports did, for the next case."""
     kernel.run(_LIFTS[device])
-    names = json.loads(kernel.run("print(__import__('json').dumps(dir()))").stdout)
-    kernel.run(" ".join(["%accel free", *(n for n in names if n not in kept and n[0] != "_")]))
+    kernel.run(" ".join(["%accel free", *(names_in(kernel) - kept)]))
 
 
 def play(kernel, imports, cases, subtests, device="cpu"):
     kernel.run(imports)
-    kept = json.loads(kernel.run("print(__import__('json').dumps(dir()))").stdout)
+    kept = names_in(kernel)
     for name, case in cases.items():
         with subtests.test(name):
             check_advice(fail(kernel, case, device), case)

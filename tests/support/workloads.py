@@ -157,7 +157,7 @@ trainer = Trainer(llama(20_000), settings, eval_dataset=texts, compute_metrics=l
         "llama(40_000, 512).half().save_pretrained('saved')",
         "lm = AutoModelForCausalLM.from_pretrained('saved', dtype=torch.float32).to(device)",
         "weights",
-        "half precision|smaller model",
+        "with `dtype=torch.bfloat16`",
         "batch|no_grad|in a loop",
         room_mib=130,
     ),

@@ -28,7 +28,8 @@ def read(failed: FailedFrames, workload: Workload, weights: Weights) -> Workload
     candidates = (variables.get(name) for variables in calls for name in ("self", "model"))
     module = next(filter(models.is_module, candidates), None)
     model = None if module is None else models.read_model(failed, module)
-    version = numbers(stored(sys.modules.get("transformers")).get("__version__"))
+    package = stored(sys.modules.get("transformers"))  # a lazy module keeps its values apart
+    version = numbers((package.get("_objects") or package).get("__version__"))
     return workload._replace(
         model=model,
         weights=weights._replace(

@@ -89,7 +89,9 @@ SIGNS = (
         title="the system refused to map {requested_bytes} into memory",
         fixes=(
             RELEASE,
-            "for a checkpoint, load a smaller one or one saved in shards",
+            Fix(
+                FixKind.SMALLER_MODEL, "for a checkpoint, load a smaller one or one saved in shards"
+            ),
             "for tensors from loader workers, keep copies (`.clone()`): each original holds a"
             " mapping",
         ),

@@ -1,8 +1,9 @@
 """Titles and fixes that the signs share."""
 
+from accel_magic.diagnose.findings import Advice, doctor
 from accel_magic.diagnose.rule import Rank, Sign
 
-DOCTOR = "run `%accel doctor`: libraries that do not match each other are a common cause"
+DOCTOR = doctor("run `%accel doctor`: libraries that do not match each other are a common cause")
 FIND_THE_LINE = (
     "run the code as a script with `python -X faulthandler`, which shows the line that crashed"
 )
@@ -12,7 +13,7 @@ ABORT = "a native library stopped the process"
 KERNEL = "the kernel died, and the message does not say why"
 WORKER = "a worker process died, and the message does not say why"
 STOPPED = "something outside the job told it to stop"
-_FIXES = {
+_FIXES: dict[str, tuple[Advice, ...]] = {
     STOPPED: (
         "if a terminal or SSH session closed, start the job inside `tmux` next time",
         "on a cluster, check the job's time and memory limits",

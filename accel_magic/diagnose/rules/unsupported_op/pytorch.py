@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_op.common import ON_CPU, UPGRADE, bfloat16
 
 _TORCH = "PyTorch, its library's strings"
 _REPORTS = "PyTorch, public bug reports"
-_HAS_GPU = "run `%accel doctor` if it should have run on a GPU"
+_HAS_GPU = doctor("run `%accel doctor` if it should have run on a GPU")
 _mps = partial(
     Sign,
     source=_REPORTS,
@@ -90,6 +91,20 @@ SIGNS = (
     _mps(
         "Adaptive pool MPS: ",
         "RuntimeError: Adaptive pool MPS: input sizes must be divisible by output sizes.",
+    ),
+    Sign(
+        "\" not implemented for '",
+        'RuntimeError: "_amp_foreach_non_finite_check_and_unscale_cuda" not implemented for'
+        " 'BFloat16'",
+        _REPORTS,
+        before=r'"_amp_foreach_non_finite_check\w{0,40}',
+        then="BFloat16'",
+        title="a gradient scaler, which is for float16, was given bfloat16 gradients",
+        fixes=(
+            "train in bfloat16 without a `GradScaler`: in a Trainer, `bf16=True` and `fp16=False`",
+            "on a card without bfloat16, such as a T4, keep the trained weights in float32:"
+            " `p.data = p.data.float()` for each that has `requires_grad`",
+        ),
     ),
     Sign(
         "\" not implemented for '",
