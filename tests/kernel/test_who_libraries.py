@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.cards import MIB
+from tests.support.shortages import QUIET
 
 PRIVATE = """
 import ctypes, gc, os
@@ -45,7 +46,8 @@ def added_by(kernel, code):
 
 
 @pytest.mark.heavy
-def test_what_libraries_keep_in_c(kernel):
+def test_what_libraries_keep_in_c(start_kernel):
+    kernel = start_kernel(**QUIET).load()
     kernel.run(PRIVATE + LIBRARIES)
     steps = (f"{name} = {code}; levels.append(private())" for name, code in MADE.items())
     kernel.run("\n".join(["levels = [private()]", *steps]))

@@ -8,6 +8,7 @@ LAYERS = [
     {"__init__", "__main__"},
     {"shell", "cli"},
     {"monitor", "arguments"},
+    {"trials"},
     {"program"},
     {"diagnose", "render", "watcher", "frameworks", "probes"},
     {"blackbox", "devices"},
@@ -55,6 +56,7 @@ IMPORTED_ON_USE = {
     "accel_magic.shell.commands",  # these three bring the views that are drawn on request
     "accel_magic.render.death",
     "accel_magic.render.timeline",
+    "accel_magic.trials",  # each imports what it drives
     "accel_magic.render.html",  # jinja2
     "accel_magic.shell.live",  # ipywidgets
     "accel_magic.devices.host",  # these two bring psutil

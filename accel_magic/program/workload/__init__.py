@@ -5,6 +5,7 @@ It runs none of the user's code, touches no device, and keeps only numbers and s
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Sequence
 
 from accel_magic.diagnose.phases import from_calls
@@ -22,7 +23,9 @@ def read_workload(error: BaseException | None, cells: Sequence[str]) -> Workload
         return None
     # The root cause has the deepest frames, and the error that was raised has the outer ones.
     chain = chain_of(error)
-    failed = FailedFrames(chain, cells)
+    failed = FailedFrames(
+        [e for link in chain for e in traceback.walk_tb(link.__traceback__)], cells
+    )
     calls = [call for link in chain for call in library_calls(link)]
     workload = from_calls(calls, failed.own[-1].line if failed.own else "")
     if failed.own:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import re
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -60,9 +59,9 @@ class OwnFrame:
 
 
 class FailedFrames:
-    def __init__(self, chain: Sequence[BaseException], cells: Sequence[str]) -> None:
+    def __init__(self, entries: list[tuple[FrameType, int]], cells: Sequence[str]) -> None:
+        """`entries` are frames with their lines, the outermost first."""
         self.cells = cells
-        entries = [entry for link in chain for entry in traceback.walk_tb(link.__traceback__)]
         timed, own = timed_body(entries), {}
         for frame, number in entries:
             if number and not is_library(frame.f_code):
