@@ -54,6 +54,11 @@ COMMANDS = {
         Argument("CODE", catalogue.codes),
         {"--json": None},
     ),
+    "fix": Command(
+        "Write the cell that retries the last error with its first fix, or its Nth. It is not run.",
+        Argument("N"),
+        {"--json": None},
+    ),
     "doctor": Command(
         "Check that the installed frameworks, the driver and the cards fit together.",
         flags={"--json": None},

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
+from accel_magic.model.changes import Change
 from accel_magic.model.diagnosis import Diagnosis, Location, Share
 
 _MOST_FIXES = 3
@@ -38,6 +39,7 @@ class Fix(NamedTuple):
     kind: FixKind
     text: str
     quotes: str | None = None  # the user's own code in `text`, which a report leaves out
+    change: Change | None = None
 
 
 Advice = Fix | str  # a plain string is of the kind OTHER
@@ -60,6 +62,7 @@ class Finding:
     kept: tuple[Share, ...] = ()
     processes: tuple[Share, ...] = ()
     notes: tuple[str, ...] = ()
+    release: tuple[str, ...] | None = None
 
     def size(self, name: str) -> int | None:
         """The fact `<name>_bytes`."""
@@ -89,10 +92,11 @@ def without(fixes: Iterable[Advice], *kinds: FixKind) -> tuple[Advice, ...]:
 
 def word(finding: Finding) -> Diagnosis:
     """The last step. Nothing is decided after it."""
-    fixes = list(dict.fromkeys(map(as_fix, finding.fixes)))[:_MOST_FIXES]
+    fixes = list({fix.text: fix for fix in map(as_fix, finding.fixes)}.values())[:_MOST_FIXES]
     worded: dict[str, Any] = {
         "fixes": tuple(fix.text for fix in fixes),
         "quotes": tuple(fix.quotes for fix in fixes if fix.quotes),
+        "changes": tuple(fix.change for fix in fixes),
     }
     return Diagnosis(**vars(finding) | worded)
 

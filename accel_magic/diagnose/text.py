@@ -78,7 +78,7 @@ def without_our_own(text: str, codes: Iterable[str]) -> str:
     names = "|".join(code for code in codes if code in text)
     if names:
         explanation = (
-            rf"\n(?:{names}): .*(?:\n(?:[ \t].*|(?:note|help|more): .*|About .*|)(?=\n|$))*"
+            rf"\n(?:{names}): .*(?:\n(?:[ \t].*|(?:note|help|next|more): .*|About .*|)(?=\n|$))*"
         )
         text = re.sub(
             rf"{explanation}|\n.{{0,80}}(?:code=|\"code\": |'code': )[\"'](?:{names}).*", "", text

@@ -11,6 +11,7 @@ from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_bytes
 
 if TYPE_CHECKING:
+    from accel_magic.model.changes import Change
     from accel_magic.model.checked import Checked
     from accel_magic.model.workload import Workload
 
@@ -24,6 +25,7 @@ class Location(NamedTuple):
     function: str | None = None
     integers: Mapping[str, int | tuple[int, ...]] = {}  # names on the line
     caller: Line | None = None  # the cell's own line, where this one is a helper's
+    trail: tuple[Line, ...] = ()  # all of the user's lines that were running, the outermost first
 
     def __str__(self) -> str:
         inside = f", in {self.function}()" if self.function else ""
@@ -115,6 +117,9 @@ class Diagnosis:
     seen_in: str | None = field(default=None, compare=False)  # the cell that had it in full
     one_line: bool = False
     quotes: tuple[str, ...] = ()  # the user's own code within the fixes
+    changes: "tuple[Change | None, ...]" = field(default=(), compare=False)  # one for each fix
+    release: tuple[str, ...] | None = None  # for a retry's `%accel free`; None if it needs none
+    commands: tuple[str, ...] = field(default=(), compare=False)  # that take it further
 
     @property
     def lines(self) -> list[Location]:

@@ -11,6 +11,14 @@ Loader = Literal["from_pretrained", "torch.load", "to", "constructor"]
 Operation = Literal["merge", "get_dummies", "toarray", "encoder", "pivot", "read_csv"]
 
 
+class Site(NamedTuple):
+    """Where an expression starts."""
+
+    cell: int
+    line: int
+    column: int
+
+
 class Setting(NamedTuple):
     """Where in the user's cells a value was set."""
 
@@ -20,6 +28,14 @@ class Setting(NamedTuple):
     cell: str | None = None
     owner: str | None = None  # the variable that was made with it, such as a loader
     owner_cell: str | None = None
+    site: Site | None = None  # of an argument
+
+
+class Feed(NamedTuple):
+    """A top-level loader that another can be made from."""
+
+    name: str
+    options: tuple[str, ...] = ()  # its attributes that are not the defaults
 
 
 class Batch(NamedTuple):
@@ -27,7 +43,9 @@ class Batch(NamedTuple):
     setting: Setting | None = None
     accumulation: int = 1
     tokens: int | None = None  # of each sample, where it is text
-    whole: str | None = None  # the variable that was passed as it is, in no loop
+    whole: str | None = None  # the expression that was passed as it is, in no loop
+    loader: Feed | None = None
+    is_default: bool = False  # the user's code gives no size
 
 
 class Model(NamedTuple):
@@ -39,6 +57,7 @@ class Model(NamedTuple):
     gradients_missing_bytes: int = 0  # which a backward pass has still to make
     can_checkpoint: bool = False  # it has a switch for that, which is off
     has_adapters: bool = False
+    mixes_rows: bool = False  # a sample's result depends on the others in its batch
 
 
 class Optimizer(NamedTuple):
@@ -69,6 +88,7 @@ class Table(NamedTuple):
     columns: Mapping[str, int] = {}  # the keys or the encoded ones, with their distinct values
     stored_bytes: int | None = None  # a sparse operand's, or a file's
     numeric: tuple[int, int] | None = None  # a file's columns of decimals, and all of them
+    decimals: tuple[str, ...] = ()  # the names of the former
 
 
 class Workload(NamedTuple):

@@ -11,12 +11,13 @@ from accel_magic.frameworks import torch
 from accel_magic.model.diagnosis import Call, Failure, Location, Placement
 from accel_magic.program.frames import library_variables, visible_variables
 from accel_magic.program.placements import placements
-from accel_magic.program.source import FindCellLine, cells_line, line_at, lines_of, users_line
+from accel_magic.program.source import FindCellLine, cells_line, lines_of, users_line
 from accel_magic.program.stacks import calls_of, is_library, module_of
 
 _MOST_EXCEPTIONS = 30
 _MOST_CHARACTERS = 20_000
 _MOST_FRAMES = 5
+_MOST_CALLS = 100
 _NO_GRAD = re.compile(r"\s*with\b.*\b(?:(?:no_grad|inference_mode)\(\)|set_grad_enabled\(False)")
 
 
@@ -25,7 +26,7 @@ def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None
     failures = []
     outer_location = None
     for link in chain_of(error):
-        outer_location = _locate(link, find_cell_line) or outer_location
+        outer_location = _within(outer_location, _locate(link, find_cell_line))
         wrapper = None if type(link) is type(error) else type(error).__name__
         failures.append(
             Failure(
@@ -61,6 +62,11 @@ def chain_of(error: BaseException) -> list[BaseException]:
     return chain
 
 
+def frames_behind(error: BaseException) -> list[tuple[FrameType, int]]:
+    """With their lines. The error that was raised has the outer ones, and its cause the deepest."""
+    return [entry for link in chain_of(error) for entry in traceback.walk_tb(link.__traceback__)]
+
+
 def _text(error: BaseException) -> str:
     """The last line of a traceback, so that a live error and a pasted one read alike."""
     kind = type(error)
@@ -81,6 +87,17 @@ def _framework(error: BaseException) -> str | None:
     return {"jaxlib": "jax", "cupy_backends": "cupy"}.get(package, package)
 
 
+def _within(outer: Location | None, inner: Location | None) -> Location | None:
+    """A cause's traceback starts where it was caught, and the lines above that are the outer's."""
+    if not (outer and inner):
+        return inner or outer
+    start = inner.trail[0]
+    above = itertools.takewhile(
+        lambda line: (line.place, line.function) != (start.place, start.function), outer.trail
+    )
+    return inner._replace(trail=(*above, *inner.trail))
+
+
 def _locate(error: BaseException, find_cell_line: FindCellLine | None) -> Location | None:
     """The deepest line that is the user's own, with the cell's line that led to it."""
     frames = list(traceback.walk_tb(error.__traceback__))
@@ -90,7 +107,9 @@ def _locate(error: BaseException, find_cell_line: FindCellLine | None) -> Locati
         return None
     line, depth = found
     caller = cells_line(stack[:depth], find_cell_line, body) if line.function else None
-    return Location(*line, _integers(frames[depth][0], line.source), caller)
+    calls = (users_line([call], find_cell_line, body) for call in stack[: depth + 1][-_MOST_CALLS:])
+    trail = tuple(call[0] for call in calls if call)
+    return Location(*line, _integers(frames[depth][0], line.source), caller, trail)
 
 
 def library_calls(error: BaseException) -> tuple[Call, ...]:
@@ -109,7 +128,7 @@ def timed_body(frames: list[tuple[FrameType, int]]) -> str:
 
 def _placements(error: BaseException) -> tuple[Placement, ...]:
     lines = [
-        (frame, line_at(frame.f_code.co_filename, number))
+        (frame, number)
         for frame, number in traceback.walk_tb(error.__traceback__)
         if number and not is_library(frame.f_code)
     ]

@@ -8,10 +8,9 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
-from accel_magic.diagnose.source import parse_quietly
+from accel_magic.diagnose.source import parse_cell
 from accel_magic.model.holders import Holder
 
-_MAGIC = re.compile(r"^([ \t]*)(?:%time +|[%!].*)", re.M)
 _IN_FUNCTION = re.compile(r"^(?:[ \t]|def |async def |.*\blambda\b).*", re.M)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
 _MOST_NAMES = 40
@@ -41,15 +40,9 @@ def with_cells(holders: Sequence[Holder], entries: Sequence[PastCell]) -> list[H
     return [h if h.function else h._replace(cell=cells.get(h.name)) for h in holders]
 
 
-def parsed_cell(source: str) -> ast.AST | None:
-    """A cell as it was typed, with its magics taken out."""
-    plain = _MAGIC.sub(lambda m: m[1] + ("" if m[0].endswith("time ") else "pass"), source.strip())
-    return parse_quietly(plain)
-
-
 @functools.lru_cache(4 * _MOST_PARSED)
 def _bound(source: str) -> set[str]:
-    pending = list(filter(None, [parsed_cell(source)]))
+    pending: list[ast.AST] = list(filter(None, [parse_cell(source)]))
     names = set()
     while pending:
         node = pending.pop()

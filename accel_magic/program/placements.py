@@ -11,21 +11,33 @@ from accel_magic.frameworks.kinds import stored
 from accel_magic.frameworks.torch import placement
 from accel_magic.model.diagnosis import Placement
 from accel_magic.program.frames import visible_variables
+from accel_magic.program.source import line_at, lines_of
 
 _MOST_PLACEMENTS = 8
 _MOST_ITEMS = 6
 _NAME = re.compile(r"(?<![\w.])([^\W\d]\w*)(?:\.(\w+))?")
+_LOOP = re.compile(r"\s*for (.+?) in ")
 _ASSIGNMENT = re.compile(r"^[\w, ]+=(?!=)")
 
 
-def placements(lines: Iterable[tuple[FrameType, str]]) -> tuple[Placement, ...]:
-    """`lines` are the user's frames with their source, the deepest first."""
+def placements(lines: Iterable[tuple[FrameType, int]]) -> tuple[Placement, ...]:
+    """`lines` are the user's frames with their line numbers, the deepest first."""
     found: dict[str, Placement] = {}
-    for depth, (frame, source) in enumerate(lines):
-        for name, value in _named(frame, _ASSIGNMENT.sub("", source.strip())):
+    for depth, (frame, number) in enumerate(lines):
+        source = _ASSIGNMENT.sub("", line_at(frame.f_code.co_filename, number))
+        for name, value in _named(frame, f"{source} {_rest_of_batch(frame, number, source)}"):
             if name not in found and (place := placement(name, value, depth)):
                 found[name] = place
     return tuple(found.values())[:_MOST_PLACEMENTS]
+
+
+def _rest_of_batch(frame: FrameType, number: int, source: str) -> str:
+    """What a loop unpacks along with a name on the line: a stray input's labels are strays too."""
+    for line in reversed(lines_of(frame.f_code.co_filename)[:number]):
+        if loop := _LOOP.match(line):
+            shared = set(re.findall(r"\w+", loop[1])) & set(re.findall(r"\w+", source))
+            return loop[1] if shared else ""
+    return ""
 
 
 def _named(frame: FrameType, source: str) -> Iterator[tuple[str, object]]:

@@ -11,6 +11,10 @@ from accel_magic.render.view import View, columns
 
 _WIDTH = 80
 _GLUE = "\0"
+_OFFERS = {
+    "fit": "`%accel fit` measures the largest batch that fits",
+    "fix": "`%accel fix` writes the cell with the first fix made",
+}
 
 
 def diagnosis_view(
@@ -35,7 +39,11 @@ def diagnosis_view(
         lines += ["", f"About {page.code}", *_page_body(page)]
     elif pointer:
         lines.append("more: %accel explain")
-    return View(lines, "diagnosis", {"diagnosis": diagnosis, "page": page, "pointer": pointer})
+    return View(
+        lines,
+        "diagnosis",
+        {"diagnosis": diagnosis, "page": page, "pointer": pointer, "offer": _offer(diagnosis)},
+    )
 
 
 def repeat_view(diagnosis: Diagnosis) -> View:
@@ -60,9 +68,14 @@ def _page_body(page: Diagnosis) -> list[str]:
     return [*lines, "", *_advice(page)]
 
 
+def _offer(diagnosis: Diagnosis) -> str:
+    return "; ".join(_OFFERS[command] for command in diagnosis.commands)
+
+
 def _advice(diagnosis: Diagnosis) -> list[str]:
     labelled = [("note", note) for note in diagnosis.notes]
     labelled += [("help", fix) for fix in diagnosis.fixes]
+    labelled += [("next", offer) for offer in filter(None, [_offer(diagnosis)])]
     return [line for label, text in labelled for line in _wrap(text, f"{label}: ", " " * 6)]
 
 

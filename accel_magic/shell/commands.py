@@ -26,6 +26,7 @@ from accel_magic.render.watch import static_view
 from accel_magic.render.who import who_view
 from accel_magic.shell.autoload import autoload
 from accel_magic.shell.files import write_file
+from accel_magic.shell.fix import fix
 from accel_magic.shell.free import free
 from accel_magic.shell.guard import parse_guard
 from accel_magic.shell.output import page_of
@@ -169,6 +170,10 @@ def _explain(extension: Extension, call: Namespace) -> None:
         extension.output.say("Nothing to explain: no cell has failed.")
 
 
+def _fix(extension: Extension, call: Namespace) -> None:
+    fix(extension, call.argument, as_json=call.json)
+
+
 def _doctor(extension: Extension, call: Namespace) -> None:
     from accel_magic.monitor.doctor import examine  # the rules
 
@@ -241,6 +246,7 @@ _ACTIONS = {
     "history": _history,
     "report": _report,
     "explain": _explain,
+    "fix": _fix,
     "doctor": _doctor,
     "who": _who,
     "free": _free,

@@ -14,6 +14,7 @@ from accel_magic.diagnose import catalogue
 from accel_magic.diagnose.follow_on import follow_on_error
 from accel_magic.diagnose.memory.pressure import explain_guard
 from accel_magic.model.cells import cell_label
+from accel_magic.model.changes import Retry
 from accel_magic.model.diagnosis import Diagnosis, Failure, Location
 from accel_magic.model.holders import Growth
 from accel_magic.model.units import MIB
@@ -52,6 +53,7 @@ class Errors:
         self._examined: tuple[int, int] | None = None
         self._explained: tuple[int, int] | None = None
         self._latest: list[Diagnosis] = []
+        self._cells: list[str] = []  # up to the one that `_latest` explains
         self._poisoned: tuple[Diagnosis, str] | None = None
         self._reserve: mmap.mmap | None = None
 
@@ -98,11 +100,38 @@ class Errors:
         )
         if not diagnoses:
             return []
-        (diagnosis,) = self._latest = diagnoses
+        self._latest = diagnoses
         self._explained = self._examined = _last_error_identity()
+        self._cells = list(self._shell.history_manager.input_hist_raw)
+        if cell is None or cell.execution_count != len(self._cells) - 1:
+            self._cells = []
+        if self._monitor.faults.run("writing a retry", self.has_retry):
+            diagnoses = self._latest = [replace(diagnoses[0], commands=("fix",))]
+        (diagnosis,) = diagnoses
         if diagnosis.facts.get("restart_needed"):
             self._poisoned = diagnosis, label
         return diagnoses
+
+    def retry(self, number: int = 1) -> Retry:
+        """For that fix of the last explanation. Raises `NoRetry`."""
+        from accel_magic.diagnose.retry import NoRetry, write_retry
+
+        if name := self.unexplained_name():
+            raise NoRetry(f"the last error, `{name}`, has no explanation")
+        if not self._latest:
+            raise NoRetry("no cell has failed")
+        diagnosis = self._latest[0]
+        if number > len(diagnosis.changes):
+            raise NoRetry(f"the last explanation has no fix number {number}")
+        change = diagnosis.changes[number - 1] if self._cells else None
+        return write_retry(diagnosis, change, self._cells, self._shell.user_ns)
+
+    def has_retry(self) -> bool:
+        from accel_magic.diagnose.retry import NoRetry
+
+        with contextlib.suppress(NoRetry):
+            return bool(self.retry())
+        return False
 
     def explain_stop(self, stopped: Stopped, error: BaseException | None) -> Diagnosis:
         event = stopped.event
@@ -133,7 +162,7 @@ class Errors:
 
     def remember(self, diagnosis: Diagnosis) -> None:
         """One that no error gave, for `%accel explain`."""
-        self._latest = [diagnosis]
+        self._latest, self._cells = [diagnosis], []
         self._explained = self._examined = _last_error_identity()
 
     def latest(self) -> list[Diagnosis]:

@@ -59,6 +59,11 @@ class Output:
         """Whether more output would erase the user's own."""
         return bool(self._messages.screen and self._messages.screen.clear_pending)
 
+    @property
+    def in_named_cell(self) -> bool:
+        """Whether a notebook's front end sent this cell."""
+        return "cellId" in self._messages.metadata
+
     def make_room(self) -> bool:
         return self._messages.screen is None or self._messages.screen.make_room()
 

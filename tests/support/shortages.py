@@ -3,6 +3,7 @@
 The cells place their work with the variable `device`. `room_mib` is what is left after `setup`.
 """
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -60,6 +61,15 @@ def check_advice(cell, case):
     assert not re.search(case.never, " ".join([found["title"], *found["fixes"]]))
 
 
+def check_retry(kernel, cell, case):
+    retry = json.loads(kernel.run("%accel fix --json").stdout)
+    print(kernel.run("%accel fix").text)
+    assert (retry is not None) == (case.done is not None) == ("%accel fix" in cell.text)
+    if retry:
+        kernel.run(retry["code"])
+        kernel.run(f"assert {case.done}")
+
+
 def names_in(kernel):
     return {name for name in kernel.evaluate("dir()") if name[0] != "_"}
 
@@ -75,5 +85,7 @@ def play(kernel, imports, cases, subtests, device="cpu"):
     kept = names_in(kernel)
     for name, case in cases.items():
         with subtests.test(name):
-            check_advice(fail(kernel, case, device), case)
+            cell = fail(kernel, case, device)
+            check_advice(cell, case)
+            check_retry(kernel, cell, case)
         forget(kernel, kept, device)

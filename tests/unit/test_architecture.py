@@ -49,7 +49,8 @@ def test_imports_point_only_down(path):
 
 # What is too slow for `%load_ext`, too large for the watcher, or optional.
 IMPORTED_ON_USE = {
-    "accel_magic.diagnose.engine",  # these four bring the rules
+    "accel_magic.diagnose.engine",  # these five bring the rules
+    "accel_magic.diagnose.retry",
     "accel_magic.monitor.doctor",
     "accel_magic.monitor.explainer",
     "accel_magic.monitor.post_mortem",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, as_fix, known, without
+from accel_magic.diagnose.findings import Advice, Finding, FixKind, as_fix, known, without
 from accel_magic.diagnose.memory.causes import TOO_LARGE, WORKLOAD, cause_of
 from accel_magic.diagnose.memory.holders import largest
 from accel_magic.diagnose.memory.shortage import Shortage
@@ -55,6 +55,7 @@ def conclude(finding: Finding, shortage: Shortage) -> Finding:
             processes=cause.processes or finding.processes,
             fixes=tuple(plan.fixes) if plan and keeps_plan else (*cause.fixes, *rest),
         )
+    finding = replace(finding, release=_release(shortage))
     if is_program or finding.cause == "growing":
         return replace(finding, fixes=_after_freeing(finding.fixes, shortage))
     return finding
@@ -80,6 +81,13 @@ def _with_plan(finding: Finding, plan: Plan, shortage: Shortage, *, headline: bo
     )
 
 
+def _release(shortage: Shortage) -> tuple[str, ...]:
+    """The large variables that the cell makes again, which would stay until the new ones exist."""
+    large = (h for h in shortage.holders if h.kind == "variable" and h.bytes >= MIB)
+    names = (name for holder in large for name in (holder.name, *holder.aliases))
+    return tuple(dict.fromkeys(name for name in names if name in shortage.workload.assigned))
+
+
 def _after_freeing(fixes: Sequence[Advice], shortage: Shortage) -> tuple[Advice, ...]:
     """A retry starts with what the failed step has left, unless its cell frees that itself."""
     least = max(_NOTABLE_BYTES, (shortage.room or 0) // 20)
@@ -89,4 +97,4 @@ def _after_freeing(fixes: Sequence[Advice], shortage: Shortage) -> tuple[Advice,
         return tuple(fixes)
     first = as_fix(fixes[0])
     command = " ".join(["%accel free", *names])
-    return (Fix(first.kind, f"run `{command}`, then {first.text}", first.quotes), *fixes[1:])
+    return (first._replace(text=f"run `{command}`, then {first.text}"), *fixes[1:])

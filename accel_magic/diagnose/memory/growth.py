@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from accel_magic.diagnose.findings import Finding, word
+from accel_magic.model.changes import Change, Detach, Float32Items
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import NARROWER, Growth, Holder, Holders, itemized
 from accel_magic.model.readings import HOST, device_name
@@ -131,6 +132,18 @@ def format_rate(bytes_per_s: float) -> str:
     if bytes_per_s >= MIB:
         return f"{format_bytes(int(bytes_per_s))} a second"
     return f"{format_bytes(int(60 * bytes_per_s))} a minute"
+
+
+def growth_change(holder: Holder) -> Change | None:
+    """What `growth_fix` advises, where that can be written out."""
+    if holder.weights or holder.form == "figures":
+        return None
+    if holder.graphs:
+        single = holder.layout is not None and not holder.layout.shape
+        return Detach(holder.name, holder.scalars or single)
+    items = holder.item_layout
+    is_wide = holder.library == "numpy" and items is not None and items.dtype == "float64"
+    return Float32Items(holder.name) if is_wide else None
 
 
 def growth_fix(holder: Holder | None) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, known
 from accel_magic.diagnose.parsers import HostRefusal
 from accel_magic.diagnose.shapes import Array, tensor_on_line
+from accel_magic.model.changes import FEWER_DIGITS, Keyword
 from accel_magic.model.diagnosis import Evidence, Location
 from accel_magic.model.holders import itemized
 from accel_magic.model.readings import HOST, DeviceStatus
@@ -26,6 +27,7 @@ _IN_PIECES = Fix(
     "load or compute the data a piece at a time, and keep only what you need of each",
 )
 _SMALLER = Fix(FixKind.SMALLER_BATCH, "use a smaller batch or input: freeing memory cannot help")
+_AS_FLOAT32 = Keyword(("zeros", "ones", "empty", "full"), "dtype", '"float32"', FEWER_DIGITS)
 _LIMIT_NAMES = {
     "machine": "this machine's RAM",
     "cgroup": "the limit of this container or job",
@@ -140,7 +142,8 @@ def _fixes(
     if narrower and narrower.bytes <= (room.free if room else _BEYOND_ANY_MACHINE / 16):
         size = format_bytes(narrower.bytes)
         text = f"use {narrower.dtype} if your values allow: that takes {size}"
-        fixes.append(Fix(FixKind.NARROWER_DTYPE, text))
+        can_write = narrower.dtype == "float32" and array and array.dtype == "float64"
+        fixes.append(Fix(FixKind.NARROWER_DTYPE, text, change=_AS_FLOAT32 if can_write else None))
     fixes.append(_in_pieces(array, room))
     return fixes
 

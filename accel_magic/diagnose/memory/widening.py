@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.source import parse_quietly
+from accel_magic.model.changes import Float32Line
 from accel_magic.model.holders import Holder, Layout, itemized
 from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_bytes
@@ -57,11 +59,12 @@ class Widening(NamedTuple):
         )
         if room is not None and self.bytes // 2 > room:
             return [in_slices]
+        change = Float32Line(self.operand)
         if self.in_place:
             text = f"compute in float32, which takes {half}: `{self.in_place}`"
         else:
             text = f'compute with `{self.operand}.astype("float32")`, which takes {half}'
-        return [Fix(FixKind.NARROWER_DTYPE, text, self.in_place), in_slices]
+        return [Fix(FixKind.NARROWER_DTYPE, text, self.in_place, change), in_slices]
 
 
 def layouts(holders: Iterable[Holder], line: Line | None) -> dict[str, Layout]:
@@ -78,7 +81,8 @@ def widening_on(source: str, arrays: Mapping[str, Layout]) -> Widening | None:
         if made and made.operand and made.dtype == "float64":
             shape, dtype, _ = arrays[made.operand]
             if dtype and _WIDTHS[dtype] < 8:
-                rewritten = _in_place(tree, node, made.operand)
+                steps = in_place(tree.body[-1], made.operand) if tree else None
+                rewritten = "; ".join(steps) if steps else None
                 return Widening(made.operand, dtype, math.prod(shape), rewritten)
     return None
 
@@ -134,22 +138,33 @@ def _promoted(a: str, b: str, divides: bool) -> str:
     return "float64" if divides or _FLOAT in (a, b) or "float64" in typed else widest
 
 
-def _in_place(tree: ast.AST | None, node: ast.AST, operand: str) -> str | None:
-    """For `name = (operand - a) / b`, and any such chain that starts from the operand."""
-    match tree:
-        case ast.Module(body=[ast.Assign(targets=[ast.Name(id=target)], value=v)]) if v is node:
+def in_place(
+    statement: ast.stmt, operand: str, text: Callable[[ast.AST], str] = ast.unparse
+) -> list[str] | None:
+    """Statements that give the same in float32 with one new array, for `name = (operand - a) / b`,
+    and any such chain that starts from the operand."""
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=target)], value=node):
             pass
+        case ast.Return(value=ast.expr() as node):
+            target = "result"
         case _:
             return None
     steps: list[ast.BinOp] = []
-    while isinstance(node, ast.BinOp):
+    while isinstance(node, ast.BinOp) and type(node.op) in _SYMBOLS:
         steps.insert(0, node)
         node = node.left
-    if ast.unparse(node).partition(".astype(")[0] != operand:
+    if not re.fullmatch(rf"{operand}(?:\.astype\([^()]*\))?", ast.unparse(node)):
         return None
     read_later = (part for step in steps for part in ast.walk(step.right))
     reused = any(isinstance(part, ast.Name) and part.id == target for part in read_later)
     name = f"{target}32" if reused else target
     statements = [f'{name} = {operand}.astype("float32")']
-    statements += [f"{name} {_SYMBOLS[type(s.op)]}= {ast.unparse(s.right)}" for s in steps]
-    return "; ".join([*statements, f"{target} = {name}", f"del {name}"] if reused else statements)
+    rights = [text(step.right) for step in steps]
+    rights = [f"({right})" if "\n" in right else right for right in rights]
+    statements += [
+        f"{name} {_SYMBOLS[type(s.op)]}= {r}" for s, r in zip(steps, rights, strict=True)
+    ]
+    if isinstance(statement, ast.Return):
+        return [*statements, f"return {name}"]
+    return [*statements, f"{target} = {name}", f"del {name}"] if reused else statements

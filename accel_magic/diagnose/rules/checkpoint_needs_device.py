@@ -6,11 +6,13 @@ from functools import partial
 
 from accel_magic.diagnose.findings import Finding, Fix, FixKind, doctor
 from accel_magic.diagnose.rule import Rank, Rule, Sign
+from accel_magic.model.changes import TO_THE_CPU
 
 _SOURCE = "PyTorch, serialization.py"
 _MAP = Fix(
     FixKind.MAP_LOCATION,
     'load it with `torch.load(path, map_location="cpu")`, then move the model to your device',
+    change=TO_THE_CPU,
 )
 
 _saved = partial(Sign, title="the file was saved from `{_device}`, which this process cannot use")

@@ -21,7 +21,7 @@ from accel_magic.program.checked.calls import Check, checks_in
 from accel_magic.program.checked.columns import Column, OutOfTime, Unreadable
 from accel_magic.program.checked.scopes import ROW
 from accel_magic.program.checked.tracing import sources
-from accel_magic.program.failures import chain_of
+from accel_magic.program.failures import frames_behind
 from accel_magic.program.pauses import if_readable
 from accel_magic.program.workload.failed_frames import FailedFrames
 from accel_magic.program.workload.models import is_module
@@ -37,7 +37,7 @@ def read_checked(error: BaseException | None, cells: Sequence[str]) -> tuple[Che
         return ()
     deadline, found = time.monotonic() + _TIME_S, []
     with no_collections(), if_readable(), sys.modules["torch"]._C.DisableTorchFunction():
-        failed = FailedFrames(chain_of(error), cells)
+        failed = FailedFrames(frames_behind(error), cells)
         for check in checks_in(failed, deadline):
             with if_readable():
                 found += list(_read(failed, check, deadline))

@@ -5,12 +5,11 @@ It runs none of the user's code, touches no device, and keeps only numbers and s
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Sequence
 
 from accel_magic.diagnose.phases import from_calls
 from accel_magic.model.workload import Workload
-from accel_magic.program.failures import chain_of, library_calls
+from accel_magic.program.failures import chain_of, frames_behind, library_calls
 from accel_magic.program.operands import arrays_named
 from accel_magic.program.pauses import if_readable
 from accel_magic.program.workload import loading, loops, tables, trainers
@@ -21,12 +20,8 @@ def read_workload(error: BaseException | None, cells: Sequence[str]) -> Workload
     """`cells` is the source of every cell so far, by its number."""
     if error is None:
         return None
-    # The root cause has the deepest frames, and the error that was raised has the outer ones.
-    chain = chain_of(error)
-    failed = FailedFrames(
-        [e for link in chain for e in traceback.walk_tb(link.__traceback__)], cells
-    )
-    calls = [call for link in chain for call in library_calls(link)]
+    failed = FailedFrames(frames_behind(error), cells)
+    calls = [call for link in chain_of(error) for call in library_calls(link)]
     workload = from_calls(calls, failed.own[-1].line if failed.own else "")
     if failed.own:
         workload = workload._replace(

@@ -85,6 +85,10 @@ class FailedFrames:
                 return found[0]
         return None
 
+    def top_level_name(self, value: object) -> str | None:
+        name = self.name_of(value)
+        return name if name and self.own[0].variables.get(name) is value else None
+
     def values(self) -> Iterator[object]:
         """Of every variable that the user's frames can see, the innermost first."""
         for frame in reversed(self.own):

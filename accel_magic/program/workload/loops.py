@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from accel_magic.frameworks.kinds import stored
 from accel_magic.model.holders import Layout
-from accel_magic.model.workload import Batch, Workload
+from accel_magic.model.workload import Batch, Feed, Workload
 from accel_magic.program.workload import models
 from accel_magic.program.workload.failed_frames import FailedFrames, OwnFrame
 from accel_magic.program.workload.settings import find_setting, setting_from
@@ -128,7 +128,7 @@ def _batch(failed: FailedFrames, inputs: object) -> Batch | None:
             # The last batch can be short, and some models take the sequence first.
             size = size if got and size and size < usual and usual not in got.shape else usual
             setting = find_setting(failed, "batch_size", usual, failed.name_of(loader))
-            return Batch(size, setting, tokens=tokens_of(got))
+            return Batch(size, setting, tokens=tokens_of(got), loader=feed_of(failed, loader))
         if size and type(value) is int and value == size and not isinstance(part, ast.Constant):
             return Batch(
                 size, setting_from(failed, part, ast.unparse(part), size), tokens=tokens_of(got)
@@ -140,6 +140,17 @@ def _batch(failed: FailedFrames, inputs: object) -> Batch | None:
         name and name not in failed.assigned() and failed.own[0].variables.get(name) is tensor
     )
     return Batch(size, tokens=tokens_of(got), whole=name if is_whole else None)
+
+
+def feed_of(failed: FailedFrames, loader: object) -> Feed | None:
+    """Only for PyTorch's own class, with a batch size of its own."""
+    name, state = failed.top_level_name(loader), stored(loader)
+    if not (name and type(loader) is sys.modules["torch"].utils.data.DataLoader):
+        return None
+    defaults = {"num_workers": 0, "pin_memory": False, "drop_last": False, "worker_init_fn": None}
+    options = [option for option, default in defaults.items() if state.get(option) != default]
+    options += ["sampler"] * (not is_a(state["dataset"], "torch.IterableDataset"))
+    return Feed(name, (*options, "collate_fn")) if state["batch_size"] else None
 
 
 def batch_size_of(loader: object) -> int | None:

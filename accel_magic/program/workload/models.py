@@ -75,7 +75,14 @@ def read_model(failed: FailedFrames, model: object) -> Model:
         missing,
         can_checkpoint=supported and not any(switch is True for switch in switches),
         has_adapters=any(attribute(module, "lora_A") is not None for module in modules),
+        mixes_rows=any(map(_mixes_rows, modules)),
     )
+
+
+def _mixes_rows(module: object) -> bool:
+    state = stored(module)
+    by_batch = state.get("training") or not state.get("track_running_stats")
+    return state.get("batch_first") is False or bool(is_a(module, "torch._BatchNorm") and by_batch)
 
 
 def progress_through(failed: FailedFrames, model: object) -> float:

@@ -14,6 +14,7 @@ from accel_magic.program.workload.models import bytes_of
 from accel_magic.program.workload.values import layout
 
 _SAMPLE_BYTES = 2**16
+_WHOLE_OR_MISSING = re.compile(r"[-+]?\d*|(?i:nan?|null|n/a)")
 _DECIMAL = re.compile(r"[-+]?(?:\d*\.\d+|\d+\.?(?=[eE]))(?:[eE][-+]?\d+)?")
 
 
@@ -56,10 +57,23 @@ def _file(failed: FailedFrames, table: Table) -> Table:
         return table
     with open(path, "rb") as file:
         sample = file.read(_SAMPLE_BYTES)
-    lines = sample.decode(errors="replace").splitlines()[1:-1]
+    header, *lines = sample.decode("utf-8-sig", errors="replace").splitlines()[:-1] or [""]
     if b"\0" in sample or not lines:  # compressed
         return table
-    rows = list(csv.reader(lines, delimiter=options.get("delimiter") or ","))
-    decimals = sum(any(map(_DECIMAL.fullmatch, column)) for column in zip(*rows, strict=False))
+    names, *rows = csv.reader([header, *lines], delimiter=options.get("delimiter") or ",")
+    columns = zip(names, zip(*rows, strict=False), strict=False)
+    decimals = tuple(name for name, values in columns if _are_decimals(values))
     count = os.path.getsize(path) * len(lines) // sum(len(line) + 1 for line in lines)
-    return table._replace(rows=(int(float(f"{count:.2g}")),), numeric=(decimals, len(rows[0])))
+    return table._replace(
+        rows=(int(float(f"{count:.2g}")),),
+        numeric=(len(decimals), len(rows[0])),
+        decimals=decimals
+        if options.get("header") in (0, "infer") and not options.get("names")
+        else (),
+    )
+
+
+def _are_decimals(values: tuple[str, ...]) -> bool:
+    texts = (value for value in values if not _WHOLE_OR_MISSING.fullmatch(value))
+    matches = list(map(_DECIMAL.fullmatch, texts))
+    return bool(matches) and all(matches)

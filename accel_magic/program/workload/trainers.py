@@ -8,14 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from accel_magic.frameworks.kinds import stored
-from accel_magic.model.workload import Batch, Library, Workload
+from accel_magic.model.workload import Batch, Feed, Library, Workload
 from accel_magic.program.workload import models
 from accel_magic.program.workload.failed_frames import FailedFrames
-from accel_magic.program.workload.loops import tokens_of, with_model
+from accel_magic.program.workload.loops import batch_size_of, feed_of, tokens_of, with_model
 from accel_magic.program.workload.settings import find_setting, setting_from
 from accel_magic.program.workload.values import arrays_in, attribute, is_a, layout
 
-_KERAS_DEFAULT_BATCH = 32
+_TRAINER_DEFAULT_BATCH, _KERAS_DEFAULT_BATCH = 8, 32
 _KERAS_CALLS = ("fit", "predict", "evaluate")
 
 
@@ -36,9 +36,10 @@ def _read_transformers(failed: FailedFrames, workload: Workload) -> Workload:
     _, got = next(arrays_in(_latest(failed, "transformers.trainer", "inputs")), (None, None))
     batch = Batch(
         min(usual, got.shape[0]) if got else usual,
-        find_setting(failed, keyword, usual),
+        setting := find_setting(failed, keyword, usual),
         1 if evaluates else arguments["gradient_accumulation_steps"],
         tokens_of(got),
+        is_default=setting is None and usual == _TRAINER_DEFAULT_BATCH,
     )
     return workload._replace(
         batch=batch,
@@ -83,8 +84,15 @@ def _read_lightning(failed: FailedFrames, workload: Workload) -> Workload:
     if got is None:
         return workload
     accumulation = attribute(trainer, "accumulate_grad_batches") or 1
-    setting = find_setting(failed, "batch_size", got.shape[0])
-    return workload._replace(batch=Batch(got.shape[0], setting, accumulation, tokens_of(got)))
+    given = attribute(trainer, "fit_loop", "_data_source", "instance")
+    loader = given if workload.training and is_a(given, "torch.DataLoader") else None
+    usual = batch_size_of(loader) or got.shape[0]
+    setting = find_setting(
+        failed, "batch_size", usual, failed.name_of(loader) if loader is not None else None
+    )
+    feed = None if loader is None else feed_of(failed, loader)
+    batch = Batch(min(usual, got.shape[0]), setting, accumulation, tokens_of(got), loader=feed)
+    return workload._replace(batch=batch)
 
 
 def _read_keras(failed: FailedFrames, workload: Workload) -> Workload:
@@ -107,7 +115,14 @@ def _read_keras(failed: FailedFrames, workload: Workload) -> Workload:
             return workload
         policy = str(attribute(model, "_dtype_policy", "_name"))
         accumulation = attribute(model, "optimizer", "gradient_accumulation_steps") or 1
-        batch = Batch(min(size, rows.shape[0]) if rows else size, setting, accumulation)
+        name = failed.top_level_name(data) if is_a(data, "tensorflow.DatasetV2") else None
+        batch = Batch(
+            min(size, rows.shape[0]) if rows else size,
+            setting,
+            accumulation,
+            loader=Feed(name) if name else None,
+            is_default=bool(rows) and argument is None,
+        )
         return workload._replace(batch=batch, mixed_precision="16" in policy)
     return workload
 

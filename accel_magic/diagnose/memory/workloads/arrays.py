@@ -7,6 +7,7 @@ from accel_magic.diagnose.memory.holders import too_wide
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.memory.widening import widening_on
 from accel_magic.diagnose.memory.workloads.plan import Plan
+from accel_magic.model.changes import Convert
 from accel_magic.model.holders import NARROWER
 from accel_magic.model.units import format_bytes
 
@@ -41,11 +42,19 @@ def narrowing(shortage: Shortage) -> list[Fix]:
             f"it is {holder.layout.dtype}, {format_bytes(holder.bytes)}, and would take"
             f" {format_bytes(holder.bytes // 2)}{proviso}"
         )
+        change = None
         if conversion and not holder.function and holder.bytes // 2 <= (shortage.room or 0):
             how = f"convert with `{holder.name} = {holder.name}{conversion.format(narrower)}`"
+            change = Convert(holder.name, conversion.format(narrower))
         else:
             how = f"make {holder.label} as {narrower}" + (
                 f" in In [{holder.cell}]" * bool(holder.cell)
             )
-        return [Fix(FixKind.NARROWER_DTYPE, f"{how}: {saving}")]
+        return [
+            Fix(
+                FixKind.NARROWER_DTYPE,
+                f"{how}: {saving}",
+                change=change if narrower == "float32" else None,
+            )
+        ]
     return []

@@ -11,6 +11,7 @@ from accel_magic.diagnose.memory.workloads.batches import (
     setting_of,
 )
 from accel_magic.diagnose.memory.workloads.plan import Plan
+from accel_magic.model.changes import Change, InPieces, NoGrad, SmallerBatch, UsersChoice
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
 from accel_magic.model.workload import Batch
@@ -35,10 +36,14 @@ def evaluation_plan(shortage: Shortage) -> Plan:
         under = f", {grad_off}" if workload.keeps_graphs else ""
         text = f"pass it in pieces{under}: `{pieces}`{request_at(shortage, batch.size, size)}"
         title = f"all {batch.size:,} rows of `{batch.whole}` at once do not fit {shortage.place}"
-        return Plan(title, [Fix(FixKind.SMALLER_BATCH, text)], findings)
+        change: Change = InPieces(batch.whole, size, bool(workload.keeps_graphs))
+        if model and model.mixes_rows:
+            change = UsersChoice("this model's results depend on which rows are passed together")
+        return Plan(title, [Fix(FixKind.SMALLER_BATCH, text, change=change)], findings)
     if workload.keeps_graphs:
         kept = f": they hold {format_bytes(shortage.step_bytes)}" * (shortage.step_bytes > 2**20)
-        fixes = [Fix(FixKind.NO_GRAD, f"run the model {grad_off}, which keeps no graphs{kept}")]
+        text = f"run the model {grad_off}, which keeps no graphs{kept}"
+        fixes = [Fix(FixKind.NO_GRAD, text, change=NoGrad())]
         # Results that piled up show that one step fits.
         piled_up = any(h.graphs and h.length for p in shortage.holders for h in p.parts or [p])
         fixes += [] if piled_up else _smaller_batch(shortage, batch)
@@ -98,4 +103,5 @@ def _smaller_batch(shortage: Shortage, batch: Batch | None) -> list[Fix]:
         return [Fix(FixKind.SMALLER_REQUEST, text)]
     size = round_size(shortage, batch.size)
     text = setting_of(batch, size, keyword) + request_at(shortage, batch.size, size)
-    return [Fix(FixKind.SMALLER_BATCH, text)]
+    change = SmallerBatch(batch, size, shortage.workload.library, keyword, training=False)
+    return [Fix(FixKind.SMALLER_BATCH, text, change=change)]

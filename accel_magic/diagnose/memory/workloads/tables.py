@@ -5,9 +5,20 @@ from __future__ import annotations
 from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.memory.workloads.plan import Plan
+from accel_magic.model.changes import (
+    FEWER_DIGITS,
+    Change,
+    KeepSparse,
+    Keyword,
+    SparseEncoder,
+    UsersChoice,
+)
 from accel_magic.model.units import format_bytes
 from accel_magic.model.workload import Table
 
+_SPARSE_DUMMIES = Keyword(
+    ("get_dummies",), "sparse", "True", "The values are the same, in sparse columns."
+)
 _READING_COPIES = 2  # pandas joins the pieces that it has parsed
 
 
@@ -21,7 +32,11 @@ def plan(shortage: Shortage, table: Table) -> Plan | None:
             return _read_csv(shortage, table)
         case "encoder":
             fix = "give the encoder `sparse_output=True`, which stores one value a row and column"
-            return _plan(f"one-hot columns do not fit {shortage.place} as a dense array", [fix])
+            return _plan(
+                f"one-hot columns do not fit {shortage.place} as a dense array",
+                [fix],
+                change=SparseEncoder(),
+            )
         case "pivot":
             fixes = [
                 "keep the table long, with a row for each pair: `groupby` both keys",
@@ -34,11 +49,18 @@ def plan(shortage: Shortage, table: Table) -> Plan | None:
         f"keep {name} sparse{now}: most of scikit-learn and XGBoost take it as it is",
         "where it must be dense, convert a slice of rows at a time",
     ]
-    return _plan(f"{name} does not fit {shortage.place} as a dense array", fixes)
+    return _plan(
+        f"{name} does not fit {shortage.place} as a dense array", fixes, change=KeepSparse()
+    )
 
 
-def _plan(title: str, fixes: list[str], findings: list[str] | None = None) -> Plan:
-    typed = [Fix(FixKind.SMALLER_REQUEST, text) for text in fixes]
+def _plan(
+    title: str, fixes: list[str], findings: list[str] | None = None, change: Change | None = None
+) -> Plan:
+    """`change` belongs to the first fix. A choice that is the user's holds for them all."""
+    rest = change if isinstance(change, UsersChoice) else None
+    typed = [Fix(FixKind.SMALLER_REQUEST, text, change=rest) for text in fixes]
+    typed[0] = typed[0]._replace(change=change)
     return Plan(title, typed, findings or (), overrules=True)
 
 
@@ -65,6 +87,7 @@ def _merge(shortage: Shortage, table: Table) -> Plan | None:
             f"Each of `{left}`'s {left_rows:,} rows is paired with every one of `{right}`'s"
             f" {right_rows:,} that has the same {key}."
         ],
+        UsersChoice("only you know which of the repeated rows to keep, or how to combine them"),
     )
 
 
@@ -74,7 +97,12 @@ def _dummies(shortage: Shortage, table: Table) -> Plan:
     for column, count in table.columns.items():
         findings.append(f"`{column}` has {count:,} different values, and each becomes a column.")
         fixes.append(f'for a tree model, use `{column}` as `.astype("category")` instead')
-    return _plan(f"one-hot columns do not fit {shortage.place} as a dense table", fixes, findings)
+    return _plan(
+        f"one-hot columns do not fit {shortage.place} as a dense table",
+        fixes,
+        findings,
+        _SPARSE_DUMMIES,
+    )
 
 
 def _read_csv(shortage: Shortage, table: Table) -> Plan:
@@ -93,9 +121,13 @@ def _read_csv(shortage: Shortage, table: Table) -> Plan:
     if room is not None and _READING_COPIES * narrow > room:
         most = int(columns * room / (_READING_COPIES * size))
         some_columns += f": there is room for about {most:,} of the {columns:,}" * bool(most)
-        return _plan(title, [some_columns, in_pieces][:: 1 if most else -1], [finding])
+        choice = UsersChoice("only you know which columns or rows you can do without")
+        return _plan(title, [some_columns, in_pieces][:: 1 if most else -1], [finding], choice)
     how = '`dtype="float32"`'
     if decimals < columns:
         how = '`dtype={name: "float32", ...}` for ' + f"its {decimals:,} columns of decimals"
     narrower = f"pass {how}, which makes that {format_bytes(narrow)}"
-    return _plan(title, [*[narrower] * bool(decimals), some_columns, in_pieces], [finding])
+    some = table.decimals and f'dict.fromkeys({list(table.decimals)}, "float32")'
+    value = '"float32"' if decimals == columns else some
+    change = Keyword(("read_csv", "read_table"), "dtype", value, FEWER_DIGITS) if value else None
+    return _plan(title, [*[narrower] * bool(decimals), some_columns, in_pieces], [finding], change)

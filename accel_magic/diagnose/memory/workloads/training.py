@@ -15,6 +15,7 @@ from accel_magic.diagnose.memory.workloads.batches import (
     smaller_size,
 )
 from accel_magic.diagnose.memory.workloads.plan import Plan
+from accel_magic.model.changes import SmallerBatch
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
 from accel_magic.model.workload import Batch, Library
@@ -114,7 +115,10 @@ def _smaller_batch(shortage: Shortage, batch: Batch | None, reserved: int) -> Fi
             text += f"; for {same}, set {accumulation.format(steps * batch.accumulation)}"
         elif training:
             text += f"; to keep the update the same, step the optimizer 1/{steps} as often"
-    return Fix(FixKind.SMALLER_BATCH, text)
+    workload, optimizer = shortage.workload, shortage.workload.optimizer
+    half_made = optimizer.name if optimizer and workload.phase == "backward" else None
+    change = SmallerBatch(batch, size, library, keyword, training is not False, half_made)
+    return Fix(FixKind.SMALLER_BATCH, text, change=change)
 
 
 def _fewer_activations(shortage: Shortage) -> Iterator[Fix]:

@@ -8,8 +8,10 @@ from dataclasses import replace
 from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, has, without
 from accel_magic.diagnose.rule import Match
 from accel_magic.diagnose.rules.device_mismatch.common import MOVE_NEW
+from accel_magic.model.changes import Move
 from accel_magic.model.diagnosis import Evidence, Failure, Placement
 
+_MOST_MOVES = 4
 _HOOKS = re.compile(r"accelerate[/\\]hooks\.py")  # they carry a sharded model's inputs about
 _TO_THE_OTHER = Fix(
     FixKind.MOVE, "move one tensor to the other's device, as in `labels.to(logits.device)`"
@@ -73,8 +75,18 @@ def _moves(placements: list[Placement]) -> list[Fix]:
     placed = sorted((p for p in placements if p.device != "cpu"), key=lambda p: p.kind != "model")
     strays = [p for p in placements if placed and p.device != placed[0].device]
     # A caller may know the same tensor by another name.
-    moves = [_move(p, placed[0].device) for p in strays[:2] if p.depth == strays[0].depth]
-    return [Fix(FixKind.MOVE, " and ".join(moves))] if moves else []
+    if not strays:
+        return []
+    # The line that calls the model is a better place than one inside it.
+    calling = [
+        p.depth for p in strays if any(m.depth == p.depth and m.kind == "model" for m in placements)
+    ]
+    depth, device = max(calling, default=strays[0].depth), placed[0].device
+    strays = [p for p in strays if p.depth == depth][:_MOST_MOVES]
+    change = Move(device, {p.name: p.kind == "model" for p in strays}, depth)
+    text = " and ".join(_move(p, device) for p in strays)
+    can_write = all(p.kind != "parameter" for p in strays)
+    return [Fix(FixKind.MOVE, text, change=change if can_write else None)]
 
 
 def _move(stray: Placement, device: str) -> str:

@@ -1,0 +1,63 @@
+"""Writes the cell that retries a failed one with a fix made. It works from source alone.
+
+A retry that gives a wrong result is worse than none, so each step refuses where it is unsure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from accel_magic.diagnose.retry import arrays, batches, devices, gradients
+from accel_magic.diagnose.retry.cells import NoRetry as NoRetry
+from accel_magic.diagnose.retry.draft import Draft
+from accel_magic.diagnose.retry.notebook import Notebook
+from accel_magic.model import changes
+from accel_magic.model.changes import Change, Retry
+from accel_magic.model.diagnosis import Diagnosis
+
+
+def write_retry(
+    diagnosis: Diagnosis, change: Change | None, cells: Sequence[str], defined: Container[str]
+) -> Retry:
+    """`cells` are by number, and end with the failed one. `defined` has the kernel's names."""
+    if isinstance(change, changes.UsersChoice):
+        raise NoRetry(change.reason)
+    if change is None or not (diagnosis.location and diagnosis.location.trail):
+        raise NoRetry("it is not a change that can be worked out from the cell")
+    notebook, trail = Notebook(cells, defined), diagnosis.location.trail
+    draft = Draft(notebook, trail)
+    try:
+        return draft.finish(_make(draft, change), diagnosis.release)
+    except NoRetry:
+        if not (isinstance(change, changes.SmallerBatch) and change.batch.loader):
+            raise
+        draft = Draft(notebook, trail)
+        return draft.finish(batches.smaller_batch(draft, change, anew=True), diagnosis.release)
+
+
+def _make(draft: Draft, change: Change) -> str:
+    """Gives the summary."""
+    match change:
+        case changes.SmallerBatch():
+            return batches.smaller_batch(draft, change)
+        case changes.NoGrad():
+            return gradients.no_grad(draft)
+        case changes.Detach():
+            return gradients.detach(draft, change)
+        case changes.InPieces():
+            return gradients.in_pieces(draft, change)
+        case changes.Float32Line():
+            return arrays.float32_line(draft, change)
+        case changes.Float32Items():
+            return arrays.float32_items(draft, change)
+        case changes.Convert():
+            return arrays.convert(draft, change)
+        case changes.Keyword():
+            return arrays.keyword(draft, change)
+        case changes.SparseEncoder():
+            return arrays.sparse_encoder(draft)
+        case changes.KeepSparse():
+            return arrays.keep_sparse(draft)
+        case changes.Move():
+            return devices.move(draft, change)
+    raise NoRetry(change.reason)

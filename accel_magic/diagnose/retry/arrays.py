@@ -1,0 +1,112 @@
+"""Retries with a narrower dtype, or a sparse result."""
+
+from __future__ import annotations
+
+import ast
+
+from accel_magic.diagnose import names
+from accel_magic.diagnose.memory.widening import in_place
+from accel_magic.diagnose.retry.cells import NoRetry
+from accel_magic.diagnose.retry.draft import Draft
+from accel_magic.diagnose.retry.gradients import added_to
+from accel_magic.model.changes import FEWER_DIGITS, Convert, Float32Items, Float32Line, Keyword
+
+_TAKES_SPARSE = {"fit", "predict", "predict_proba", "score", "transform", "fit_transform", "print"}
+_TAKES_SPARSE |= {"fit_predict", "train_test_split", "cross_val_score", "DMatrix"}
+
+
+def float32_line(draft: Draft, change: Float32Line) -> str:
+    place = draft.deepest()
+    cell, statement = place.cell, place.statement
+    steps = in_place(statement, change.operand, cell.text)
+    if steps is None:
+        raise NoRetry("this line is more than a chain of arithmetic on one array")
+    draft.edit(cell, cell.replace(statement, cell.separator(cell.indent(statement)).join(steps)))
+    return f"The line is computed in float32, in place. {FEWER_DIGITS}"
+
+
+def float32_items(draft: Draft, change: Float32Items) -> str:
+    draft.was_under_way = True
+    for place in reversed(draft.places()):
+        if stored := added_to(place, change.container):
+            for value in stored:
+                draft.edit(place.cell, place.cell.add_suffix(value, '.astype("float32")'))
+            return f"`{change.container}` gets float32 arrays. {FEWER_DIGITS}"
+    raise NoRetry(f"the line that adds to `{change.container}` was not found")
+
+
+def convert(draft: Draft, change: Convert) -> str:
+    failed, name = draft.notebook.failed, change.name
+    code = f"{name} = {name}{change.conversion}"
+    if name not in names.reads(draft.failing.node) and name in draft.failing.binds:
+        raise NoRetry(f"the failed statement itself makes `{name}`")
+    if failed.indent(draft.failing.node) is None:
+        raise NoRetry(f"there is no line of its own on which to convert `{name}`")
+    draft.edit(failed, failed.put_before(draft.failing.node, code))
+    return f"`{name}` becomes float32. {FEWER_DIGITS}"
+
+
+def keyword(draft: Draft, change: Keyword) -> str:
+    place = draft.deepest()
+    calls = place.calls(*change.functions)
+    # `pickle.load` and `joblib.load` take none of `torch.load`'s options.
+    calls = [c for c in calls if names.called(c) != "load" or names.root_of(c.func) == "torch"]
+    if len(calls) != 1:
+        raise NoRetry(f"the line has no single call of `{change.functions[0]}`")
+    (call,) = calls
+    if change.keyword != "sparse" and call.args[1:] and names.called(call) != "full":
+        raise NoRetry(f"`{change.keyword}` may be among the arguments that have no name")
+    if change.value.startswith("torch."):
+        draft.need("torch")
+    renamed = {"dtype": "torch_dtype"}.get(change.keyword)
+    given = next((entry.arg for entry in call.keywords if entry.arg and entry.arg == renamed), None)
+    draft.edit(place.cell, place.cell.set_keyword(call, given or change.keyword, change.value))
+    return f"`{names.called(call)}` gets `{change.keyword}`. {change.effect}".strip()
+
+
+def sparse_encoder(draft: Draft) -> str:
+    """An encoder of an earlier cell may have been fitted since, so it is not made again."""
+    place = draft.deepest()
+    failed, makers = draft.notebook.failed, []
+    for cell, scope in {place.cell: place.scope, failed: failed.tree}.items():
+        makers += [(cell, c) for c in names.calls_in(scope) if names.called(c) == "OneHotEncoder"]
+    used = (call.func for call in place.calls("transform", "fit_transform"))
+    name = next((names.root_of(function) for function in used), None)
+    made = draft.notebook.definition(name) if name else None
+    if len(makers) == 1:
+        cell, call = makers[0]
+        draft.edit(cell, cell.set_keyword(call, "sparse_output", "True"))
+    elif made and list(map(names.called, names.calls_in(made.node)))[-1:] == ["OneHotEncoder"]:
+        draft.opening.append(f"{name}.set_params(sparse_output=True)")
+    else:
+        raise NoRetry("the place that makes the encoder was not found")
+    _require_sparse_uses(place.scope, place.statement, place.calls("transform", "fit_transform"))
+    return "The encoder gives a SciPy sparse matrix with the same values, in place of an array."
+
+
+def keep_sparse(draft: Draft) -> str:
+    place = draft.deepest()
+    calls = place.calls("toarray", "todense")
+    if len(calls) != 1 or not isinstance(method := calls[0].func, ast.Attribute):
+        raise NoRetry("the line has no single call of `toarray`")
+    _require_sparse_uses(place.scope, place.statement, calls)
+    draft.edit(place.cell, place.cell.replace(calls[0], f"{place.cell.text(method.value)}"))
+    return "The matrix stays sparse: the same values, but a SciPy matrix in place of an array."
+
+
+def _require_sparse_uses(scope: ast.AST, statement: ast.stmt, made: list[ast.Call]) -> None:
+    """`*` means something else for a sparse matrix, so only an estimator may get it."""
+    kept = names.binds(statement) if getattr(statement, "value", None) in made else set()
+    for parent in ast.walk(scope):
+        for node in ast.iter_child_nodes(parent):
+            is_later = isinstance(node, ast.Name) and node.lineno > (statement.end_lineno or 0)
+            is_use = node in made or (is_later and names.reads(node) & kept)
+            harmless = (
+                (parent is statement and kept)
+                or isinstance(parent, ast.Expr)
+                or (isinstance(parent, ast.Call) and names.called(parent) in _TAKES_SPARSE)
+                or (isinstance(parent, ast.Attribute) and parent.attr == "shape")
+            )
+            if is_use and not harmless:
+                line = getattr(node, "lineno", 0)
+                raise NoRetry(f"line {line} may need a dense array")

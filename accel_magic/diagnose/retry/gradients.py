@@ -1,0 +1,125 @@
+"""Retries that keep no autograd graphs, or pass a whole set in pieces."""
+
+from __future__ import annotations
+
+import ast
+
+from accel_magic.diagnose import names
+from accel_magic.diagnose.retry.cells import Edit, NoRetry
+from accel_magic.diagnose.retry.draft import Draft
+from accel_magic.diagnose.retry.notebook import Place
+from accel_magic.model.changes import Detach, InPieces
+
+_LOOPS = (ast.For, ast.While)
+_TAKES_TENSORS = {"stack", "cat", "tensor", "item", "cpu", "detach", "numpy", "mean", "tolist"}
+
+
+def no_grad(draft: Draft) -> str:
+    """Around the outermost statement that trains nothing, so that functions stay as they are."""
+    draft.was_under_way = True
+    _switch_gradients_off(draft, draft.places())
+    return "The model runs under `torch.no_grad()`. The values are the same, without gradients."
+
+
+def _switch_gradients_off(draft: Draft, places: list[Place]) -> None:
+    for place in places:
+        for statement in place.running:
+            if (
+                draft.notebook.trains(statement, draft.failing)
+                or place.cell.indent(statement) is None
+            ):
+                continue
+            _refuse_if_trained_on(
+                place, statement, names.binds(statement) | names.alters(statement)
+            )
+            draft.need("torch")
+            draft.edit(place.cell, place.cell.put_under(statement, "with torch.no_grad():"))
+            return
+    raise NoRetry("the evaluation has no statement of its own to put under `no_grad`")
+
+
+def _refuse_if_trained_on(place: Place, statement: ast.stmt, derived: set[str]) -> None:
+    following = (n for n in ast.walk(place.scope) if isinstance(n, ast.Assign | ast.Expr))
+    for node in sorted(following, key=lambda node: node.lineno):
+        if node.lineno <= (statement.end_lineno or 0):
+            continue
+        if derived.isdisjoint(names.reads(node)):
+            derived -= names.binds(node)
+        elif "backward" in map(names.called, names.calls_in(node)):
+            raise NoRetry(f"line {node.lineno} takes gradients of these results")
+        else:
+            derived |= names.binds(node)
+
+
+def detach(draft: Draft, change: Detach) -> str:
+    draft.was_under_way = True
+    for place in reversed(draft.places()):
+        if stored := added_to(place, change.container):
+            break
+    else:
+        raise NoRetry(f"the line that adds to `{change.container}` was not found")
+    uses = [c for c in names.calls_in(place.scope) if change.container in names.reads(c)]
+    loop = next(node for node in place.running if isinstance(node, _LOOPS))
+    if "backward" in map(names.called, uses):
+        raise NoRetry(f"gradients are taken of `{change.container}`")
+    _refuse_if_trained_on(place, loop, {change.container})
+    # Later code that treats them as tensors must go on working, and a caller's cannot be seen.
+    as_tensors = not _TAKES_TENSORS.isdisjoint(map(names.called, uses))
+    in_function = not isinstance(place.scope, ast.Module)
+    plain = change.scalars and not (as_tensors or in_function)
+    for value in stored:
+        if isinstance(value, ast.Tuple | ast.Dict | ast.List):
+            raise NoRetry(f"`{change.container}` gets several values at once")
+        draft.edit(place.cell, place.cell.add_suffix(value, ".item()" if plain else ".detach()"))
+    kept = "plain numbers" if plain else "the same values without their graphs"
+    return f"`{change.container}` gets {kept}."
+
+
+def added_to(place: Place, container: str) -> list[ast.expr]:
+    """The values that the loops around a line add to a list or a total."""
+    found = []
+    for loop in [node for node in place.running if isinstance(node, _LOOPS)][:1]:
+        for node in ast.walk(loop):
+            match node:
+                case ast.Call(ast.Attribute(ast.Name(id=name), "append"), [value]):
+                    found += [value] * (name == container)
+                case ast.AugAssign(ast.Name(id=name), ast.Add(), value):
+                    found += [value] * (name == container)
+    return found
+
+
+def in_pieces(draft: Draft, change: InPieces) -> str:
+    for depth, place in enumerate(draft.places()):  # noqa: B007
+        calls = (c for c in place.calls() if [ast.unparse(a) for a in c.args] == [change.whole])
+        if (call := next(calls, None)) and not call.keywords:
+            break
+    else:
+        raise NoRetry("the model takes more than one input, and which of them to split is unknown")
+    cell, argument = place.cell, call.args[0]
+    result = _tensor_of(call, place.statement)
+    piece = next(name for name in ("part", "piece", "part_") if name not in names.reads(result))
+    whole = cell.text(argument, cell.add_suffix(argument, f".split({change.size})"))
+    (start, end), (first, last) = cell.span(result), cell.span(argument)
+    closing = f" for {piece} in {whole}])"
+    edits = [Edit(start, start, "torch.cat(["), Edit(first, last, piece), Edit(end, end, closing)]
+    summary = f"The model gets {change.size:,} rows at a time, and its results are joined"
+    if change.keeps_graphs:
+        if (result.end_lineno or 0) > result.lineno:
+            raise NoRetry("the call is spread over several lines")
+        _switch_gradients_off(draft, draft.places()[: depth + 1])
+        summary += ", without gradients"
+    draft.need("torch")
+    draft.edit(cell, edits)
+    return f"{summary}."
+
+
+def _tensor_of(call: ast.Call, statement: ast.stmt) -> ast.expr:
+    """The call, or the field that the line takes of its result."""
+    for node in ast.walk(statement):
+        match node:
+            case ast.Attribute(owner, "logits" | "last_hidden_state" | "pooler_output"):
+                if owner is call:
+                    return node
+            case ast.Assign(targets=[ast.Tuple()], value=value) if value is call:
+                raise NoRetry("the model gives several results")
+    return call
