@@ -38,8 +38,12 @@ class Float32Line(NamedTuple):
     operand: str
 
 
-class Float32Items(NamedTuple):
+class EachItem(NamedTuple):
+    """Something done to each value as a container gets it."""
+
     container: str
+    suffix: str  # as in `.copy()`
+    effect: str
 
 
 class Convert(NamedTuple):
@@ -85,7 +89,7 @@ Change = (
     | Detach
     | InPieces
     | Float32Line
-    | Float32Items
+    | EachItem
     | Convert
     | Keyword
     | SparseEncoder

@@ -27,12 +27,13 @@ class Setting(NamedTuple):
     is_variable: bool = False
     cell: str | None = None
     owner: str | None = None  # the variable that was made with it, such as a loader
-    owner_cell: str | None = None
+    owner_cell: str | None = None  # unless it is the failed one
     site: Site | None = None  # of an argument
+    field: str | None = None  # the attribute of `owner` that keeps it, as in "hparams.size"
 
 
 class Feed(NamedTuple):
-    """A top-level loader that another can be made from."""
+    """A loader that a cell can name, and that another can be made from."""
 
     name: str
     options: tuple[str, ...] = ()  # its attributes that are not the defaults
@@ -105,6 +106,7 @@ class Workload(NamedTuple):
     table: Table | None = None
     logits_bytes: int | None = None  # that an evaluation would collect; 0 if only known to
     beams: int | None = None
+    sequences: int | None = None  # that are generated for each prompt
     arrays: Mapping[str, Layout] = {}  # those that the failing line names
     mentioned: frozenset[str] = frozenset()  # by any of the failing lines
     filled: frozenset[str] = frozenset()  # containers that a loop around them adds to

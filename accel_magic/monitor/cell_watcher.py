@@ -25,6 +25,7 @@ from accel_magic.monitor.watches import Notice, Watch, growth, speed
 from accel_magic.monitor.watches.pressure import PressureWatch
 from accel_magic.program.activity import Question, sample_of
 from accel_magic.program.holders.roots import Roots
+from accel_magic.program.operands import arrays_passed
 from accel_magic.program.source import FindCellLine, cells_line, located, users_line
 from accel_magic.program.stacks import stack_of
 
@@ -80,6 +81,9 @@ class CellWatcher:
             caller = cells_line(outer, self._find_cell_line, self._timed_body)
             if (line, caller) != (cell.line, cell.caller):
                 cell.line, cell.caller = line, caller
+                cell.passed = (
+                    arrays_passed(*stack[depth], caller.source, cell.arrays) if caller else {}
+                )
                 self._monitor.record_state(cell, None)
             seen = sample_of(stack, self._looks.answers) if self._judges_speed(seconds) else None
             self._observe(self._snapshot(seconds, seen if isinstance(seen, StackSample) else None))
@@ -139,7 +143,7 @@ class CellWatcher:
             sample and sample._replace(feeder=self._with_source(sample.feeder)),
             input_time=timed,
             line=cell.line,
-            arrays=cell.arrays,
+            arrays={**cell.arrays, **cell.passed},
         )
         if not (imported_names() and (snapshot.lanes or ended)):
             return snapshot

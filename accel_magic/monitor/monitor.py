@@ -78,7 +78,10 @@ class Monitor:
             (*line[:2], line.source[:200], line.function) if line else None
             for line in (cell.line, cell.caller)
         )
-        self.watcher.send(protocol.CellState(cell.serial, line, holders, self._ids(), caller))
+        passed = {name: tuple(layout) for name, layout in cell.passed.items()}
+        self.watcher.send(
+            protocol.CellState(cell.serial, line, holders, self._ids(), caller, passed)
+        )
 
     def attach_to_frameworks(self) -> None:
         """Listens to those that have been imported. On the cell's thread, as it changes them."""

@@ -42,6 +42,7 @@ class Running:
         self.line: Line | None = None
         self.caller: Line | None = None  # the cell's own, where `line` is a helper's
         self.arrays: Mapping[str, Layout] = {}  # those that it names, as they were at its start
+        self.passed: Mapping[str, Layout] = {}  # those of them that `line` has as parameters
         self.modules = len(sys.modules)
         self.input_timer: InputTimer | None = None  # under %%accel
         self.holders_moved = False  # by the watcher's word, since they were last counted

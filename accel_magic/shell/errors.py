@@ -25,7 +25,7 @@ from accel_magic.program.failures import failures_of
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.source import users_line
 from accel_magic.shell import namespace
-from accel_magic.shell.cell_lines import find_cell_line
+from accel_magic.shell.cell_lines import find_cell_line, restore_sources
 from accel_magic.shell.guard import Stopped
 
 _RESERVE_BYTES = 32 * MIB
@@ -72,6 +72,7 @@ class Errors:
             error = _last_error()
         if error is not None:
             self._reserve = None
+            restore_sources(self._shell)
         return error
 
     def explain(

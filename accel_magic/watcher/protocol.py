@@ -36,6 +36,7 @@ class CellState(NamedTuple):
     holders: list[dict[str, object]] | None  # None: as before
     ids: dict[str, str]  # the cards' numbers, by UUID
     caller: tuple[str, int, str, str | None] | None = None
+    arrays: Mapping[str, tuple[object, ...]] = {}  # the layouts of its function's parameters
 
 
 class SetGuard(NamedTuple):

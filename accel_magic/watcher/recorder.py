@@ -121,7 +121,7 @@ class Recorder:
                 "seconds": round(now - cell.at, 3),
                 "last_seen": state.line if state.cell == cell.cell else None,
                 "called_from": state.caller if state.cell == cell.cell else None,
-                "arrays": cell.arrays,
+                "arrays": {**cell.arrays, **(state.arrays if state.cell == cell.cell else {})},
             },
             "used_bytes": used,
             "total_bytes": total,

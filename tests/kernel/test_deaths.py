@@ -219,14 +219,14 @@ def test_a_new_limit_is_not_held_against_the_whole_machines_use(kernel):
 @pytest.mark.heavy
 def test_a_line_that_widens_is_named_after_the_kill(kernel, tmp_path):
     kernel.run("import numpy as np\nscan = np.ones((60, 1024, 1024), np.uint8)")
-    kernel.run("def scale():\n    return (scan / 255, time.sleep(60))")
+    kernel.run("def scale(a):\n    return (a / 255, time.sleep(60))")
     kernel.run('%config Accel.host_limit = "600MiB"')
-    kernel.client.execute("x = 1\nresult = scale()")
+    kernel.client.execute("x = 1\nresult = scale(scan)")
     record, watchers = boxes(tmp_path)[0] / "record.json", kernel.watchers()
-    wait_until(lambda: kernel.resident() > 560 << 20 and "scan / 255" in record.read_text())
+    wait_until(lambda: kernel.resident() > 560 << 20 and "a / 255" in record.read_text())
     wait_until(lambda: "uint8" in record.read_text())
     kernel.process.kill()
     wait_until(lambda: all(map(gone, watchers)))
     words = kernel.restart().run(LOAD).words
-    assert "`scan` is uint8, 60.0 MiB, and this line makes float64 of it: 480 MiB" in words
-    assert "line 2: result = scale()" in words and "float32" in words
+    assert "`a` is uint8, 60.0 MiB, and this line makes float64 of it: 480 MiB" in words
+    assert "line 2: result = scale(scan)" in words and "float32" in words

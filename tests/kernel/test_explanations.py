@@ -178,3 +178,9 @@ def test_users_text_stays_text(kernel):
         assert "&lt;img src=x" in cell.html
         assert "\x1b" not in cell.text
     assert "{{7*7}}" in failed.html
+
+
+@pytest.mark.one_stack
+def test_the_line_is_named_though_linecache_was_emptied(kernel):
+    kernel.run("import linecache\ndef load():\n    linecache.clearcache(); bytearray(2**60)")
+    assert "line 3, in load(): linecache.clearcache()" in kernel.execute("load()").words

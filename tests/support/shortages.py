@@ -37,6 +37,7 @@ class Case:
     never: str = "no_grad|in a loop"  # for the title and every fix
     done: str | None = None  # what is true after our retry; None where there must be none
     room_mib: int = 300
+    maps_a_file: bool = False  # its retry does, which takes address space and no RAM
 
 
 def cap(kernel, room_mib, device="cpu"):
@@ -66,6 +67,7 @@ def check_retry(kernel, cell, case):
     print(kernel.run("%accel fix").text)
     assert (retry is not None) == (case.done is not None) == ("%accel fix" in cell.text)
     if retry:
+        kernel.run(_LIFTS["cpu"] if case.maps_a_file else "pass")
         kernel.run(retry["code"])
         kernel.run(f"assert {case.done}")
 

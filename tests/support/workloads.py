@@ -33,6 +33,31 @@ for xb, yb in train_dl:
         "rows == 96 and 8 <= train_dl.batch_size < 96",
         room_mib=250,
     ),
+    "a validation loader from a helper": Case(
+        _NET
+        + """
+import argparse
+args = argparse.Namespace(train_bs=2, val_bs=96, classes=96)
+def make_loaders(options):
+    return DataLoader(X[:4], options.train_bs), DataLoader(X, options.val_bs)
+train_dl, val_dl = make_loaders(args)
+opt = torch.optim.SGD(net.parameters(), 0.1)
+def run(loader, phase):
+    rows = 0
+    for xb in loader:
+        with torch.set_grad_enabled(phase == "train"):
+            loss = net(xb.to(device)).mean()
+            if phase == "train":
+                opt.zero_grad(); loss.backward(); opt.step()
+        rows += len(xb)
+    return rows""",
+        "%%time\nrows = run(val_dl, 'val')",
+        "evaluation step at batch size 96",
+        r"`args\.val_bs = \d+` in place of 96.*make `val_dl` again",
+        "training|optimizer|no_grad",
+        "rows == 96 and train_dl.batch_size == 2",
+        room_mib=200,
+    ),
     "an evaluation that keeps graphs": Case(
         _NET + "batches = DataLoader(X, batch_size=2)",
         """
@@ -99,6 +124,7 @@ for k in range(20):
         "mmap=True|map_location",
         "batch|no_grad|in a loop",
         "len(state) == 5 and state['4'][-1] == 1",
+        maps_a_file=True,
         room_mib=100,
     ),
 }
@@ -130,7 +156,7 @@ settings = TrainingArguments(
 trainer = Trainer(lm, settings, train_dataset=texts)""",
         "trainer.train()",
         "batch size 12",
-        r"`BATCH = \d` in place of 12.*gradient_accumulation_steps=\d+.*same 24 samples",
+        r"`BATCH = \d` in place of 12.*gradient_accumulation_steps=\d+.*`Trainer` again.*same 24 samples",
         done="trainer.state.global_step == 1 and trainer.args.per_device_train_batch_size"
         " * trainer.args.gradient_accumulation_steps == 24",
         room_mib=250,
@@ -159,7 +185,9 @@ trainer = Trainer(llama(20_000), settings, eval_dataset=texts, compute_metrics=l
         "weights",
         "with `dtype=torch.bfloat16`",
         "batch|no_grad|in a loop",
+        "lm.dtype == torch.bfloat16",
         room_mib=130,
+        maps_a_file=True,
     ),
 }
 
@@ -194,6 +222,7 @@ feed = torch.utils.data.DataLoader(pairs, batch_size=96, shuffle=True)""",
 }
 
 KERAS_IMPORTS = """
+import os; os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # it crashes when refused memory
 import keras, numpy as np
 net = keras.Sequential([keras.Input((200, 8)), keras.layers.Dense(4096, "tanh"),
                         keras.layers.Dense(1)])
@@ -215,7 +244,7 @@ KERAS = {
 TABLES_IMPORTS = """
 import numpy as np, pandas as pd, polars as pl, scipy.sparse
 from sklearn.preprocessing import OneHotEncoder
-pl.select(a=pl.int_range(9)).to_numpy();
+pl.select(a=pl.int_range(9)).write_csv("small.csv"); pd.read_csv("small.csv");
 """
 TABLES = {
     "a division that widens": Case(
@@ -225,6 +254,20 @@ TABLES = {
         "float32",
         "other",
         "scaled.dtype == np.float32 and abs(scaled[-1, -1, -1] - 0.2) < 1e-6",
+    ),
+    "a list that is stacked": Case(
+        "def read(n): return np.full((512, 512), n, np.uint8)",
+        "images = [read(n) / 255 for n in range(100)]\nX = np.stack(images)",
+        "`images` and the array",
+        "`images` holds float64",
+        done="X.shape == (100, 512, 512) and X.dtype == np.float32",
+    ),
+    "views that keep their bases": Case(
+        "firsts = []",
+        "for n in range(80):\n    firsts.append(np.full((1024, 1024), n)[0])",
+        "`firsts` grew",
+        r"\.copy\(\)",
+        done="[row[0] for row in firsts] == list(range(80))",
     ),
     "a wide operand": Case(
         """
@@ -274,6 +317,7 @@ shops = pd.DataFrame({"city": np.arange(45_000) % 9, "size": 2})""",
         "`words` does not fit",
         "keep `words` sparse",
         "broadcast",
+        "features.shape == (20_000, 20_000) and features.sum() == 20_000",
     ),
     "read_csv": Case(
         """
@@ -284,7 +328,7 @@ with open("wide.csv", "w") as file:
         "2,000,000 rows of 8 columns",
         'dtype="float32"',
         done="table.shape == (2_000_000, 8) and table['h'].iloc[-1] == 1.5",
-        room_mib=190,
+        room_mib=230,
     ),
 }
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from accel_magic.diagnose.findings import Finding, word
-from accel_magic.model.changes import Change, Detach, Float32Items
+from accel_magic.model.changes import FEWER_DIGITS, Change, Detach, EachItem
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import NARROWER, Growth, Holder, Holders, itemized
 from accel_magic.model.readings import HOST, device_name
@@ -17,6 +18,8 @@ _STRETCHES = 5
 _LEAST_RISE_BYTES = 16 * MIB
 _FURTHEST_S = 12 * 3600  # a limit further off than this is no trouble
 _TO_RAM: dict[str | None, str] = {"cupy": "x.get()", "jaxlib": "np.asarray(x)"}
+_COPIES: dict[str | None, str] = {"numpy": ".copy()", "torch": ".clone()"}
+_VIEW_FACTOR = 8  # beyond what arrays of unequal lengths would explain
 _Levels = Sequence[int | None]
 
 
@@ -141,9 +144,18 @@ def growth_change(holder: Holder) -> Change | None:
     if holder.graphs:
         single = holder.layout is not None and not holder.layout.shape
         return Detach(holder.name, holder.scalars or single)
+    if copy := _copy_for_views(holder):
+        return EachItem(holder.name, copy, "The values are the same.")
     items = holder.item_layout
     is_wide = holder.library == "numpy" and items is not None and items.dtype == "float64"
-    return Float32Items(holder.name) if is_wide else None
+    return EachItem(holder.name, '.astype("float32")', FEWER_DIGITS) if is_wide else None
+
+
+def _copy_for_views(holder: Holder) -> str | None:
+    """How to copy an item, where the items are small views of large arrays."""
+    items = holder.item_layout
+    own = math.prod(items.shape) * (items.item_bytes or 0) * (holder.length or 0) if items else 0
+    return _COPIES.get(holder.library) if 0 < _VIEW_FACTOR * own < holder.bytes else None
 
 
 def growth_fix(holder: Holder | None) -> str:
@@ -167,6 +179,11 @@ def growth_fix(holder: Holder | None) -> str:
         )
     if holder.layout:
         return f"if this cell is filling {holder.label}, memory stops growing once that is full"
+    if copy := _copy_for_views(holder):
+        return (
+            f"add `{copy}` to what you put in {holder.label}: each item is a view, which keeps the"
+            " whole array that it was cut from"
+        )
     if holder.device != HOST:
         how = _TO_RAM.get(holder.library, "x.cpu()")
         return f"move what you add to {holder.label} into RAM first, as with `{how}`"

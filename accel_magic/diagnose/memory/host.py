@@ -50,7 +50,7 @@ def refusal_finding(refusal: HostRefusal, evidence: Evidence, room: Room | None)
     array = refusal.array or tensor_on_line(location, refusal.requested, slack=0)
     added = evidence.added_bytes.get(HOST) or 0
     added = added if room and added > max(room.total / 10, refusal.requested or 0) else 0
-    fixes = _fixes(refusal.requested, array, room, location)
+    fixes = _fixes(refusal.requested, array, room, evidence)
     if broadcast := _broadcast(evidence, refusal.requested):
         fixes = [broadcast, fixes[-1]]
     sizes = known(total_bytes=room.total, free_bytes=room.free) if room else {}
@@ -130,9 +130,10 @@ def _findings(room: Room | None, added: int) -> list[str]:
 
 
 def _fixes(
-    requested: int | None, array: Array | None, room: Room | None, location: Location | None
+    requested: int | None, array: Array | None, room: Room | None, evidence: Evidence
 ) -> list[Advice]:
     fixes: list[Advice] = []
+    location = evidence.failure.location
     if requested is None and room and room.free > room.total / 2:
         fixes.append(_less("check the sizes: with this much free, it likely asked for a lot"))
     if requested and requested > (10 * room.total if room else _BEYOND_ANY_MACHINE):
@@ -144,7 +145,7 @@ def _fixes(
         text = f"use {narrower.dtype} if your values allow: that takes {size}"
         can_write = narrower.dtype == "float32" and array and array.dtype == "float64"
         fixes.append(Fix(FixKind.NARROWER_DTYPE, text, change=_AS_FLOAT32 if can_write else None))
-    fixes.append(_in_pieces(array, room))
+    fixes.append(_in_pieces(array, room, evidence))
     return fixes
 
 
@@ -180,13 +181,16 @@ def _check_shape(array: Array | None, location: Location | None) -> Fix:
     return _CHECK_SIZES
 
 
-def _in_pieces(array: Array | None, room: Room | None) -> Fix:
+def _in_pieces(array: Array | None, room: Room | None, evidence: Evidence) -> Fix:
     if array and room and array.bytes > room.free:
         rows = room.free // 2 // (array.bytes // array.shape[0])
         if rows:
             round_rows = int(str(rows)[0]) * 10 ** (len(str(rows)) - 1)
             size = format_bytes(array.bytes // array.shape[0] * round_rows)
+            operands = evidence.workload.arrays if evidence.workload else {}
+            long = (f" of `{n}`" for n, a in operands.items() if a.shape[:1] == array.shape[:1])
             return _less(
-                f"work on a slice at a time: {round_rows:,} along the first axis would take {size}"
+                f"work on a slice{next(long, '')} at a time, and keep only what you need of each"
+                f" result: {round_rows:,} along the first axis would take {size}"
             )
     return _IN_PIECES

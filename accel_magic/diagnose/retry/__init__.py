@@ -5,6 +5,7 @@ A retry that gives a wrong result is worse than none, so each step refuses where
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Container, Sequence
 
 from accel_magic.diagnose.retry import arrays, batches, devices, gradients
@@ -29,10 +30,12 @@ def write_retry(
     try:
         return draft.finish(_make(draft, change), diagnosis.release)
     except NoRetry:
-        if not (isinstance(change, changes.SmallerBatch) and change.batch.loader):
-            raise
-        draft = Draft(notebook, trail)
-        return draft.finish(batches.smaller_batch(draft, change, anew=True), diagnosis.release)
+        if isinstance(change, changes.SmallerBatch):
+            with contextlib.suppress(NoRetry):  # the first reason says more
+                draft = Draft(notebook, trail)
+                summary = batches.smaller_batch(draft, change, anew=True)
+                return draft.finish(summary, diagnosis.release)
+        raise
 
 
 def _make(draft: Draft, change: Change) -> str:
@@ -48,8 +51,8 @@ def _make(draft: Draft, change: Change) -> str:
             return gradients.in_pieces(draft, change)
         case changes.Float32Line():
             return arrays.float32_line(draft, change)
-        case changes.Float32Items():
-            return arrays.float32_items(draft, change)
+        case changes.EachItem():
+            return arrays.each_item(draft, change)
         case changes.Convert():
             return arrays.convert(draft, change)
         case changes.Keyword():

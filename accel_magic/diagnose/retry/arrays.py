@@ -9,7 +9,7 @@ from accel_magic.diagnose.memory.widening import in_place
 from accel_magic.diagnose.retry.cells import NoRetry
 from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.diagnose.retry.gradients import added_to
-from accel_magic.model.changes import FEWER_DIGITS, Convert, Float32Items, Float32Line, Keyword
+from accel_magic.model.changes import FEWER_DIGITS, Convert, EachItem, Float32Line, Keyword
 
 _TAKES_SPARSE = {"fit", "predict", "predict_proba", "score", "transform", "fit_transform", "print"}
 _TAKES_SPARSE |= {"fit_predict", "train_test_split", "cross_val_score", "DMatrix"}
@@ -25,13 +25,13 @@ def float32_line(draft: Draft, change: Float32Line) -> str:
     return f"The line is computed in float32, in place. {FEWER_DIGITS}"
 
 
-def float32_items(draft: Draft, change: Float32Items) -> str:
+def each_item(draft: Draft, change: EachItem) -> str:
     draft.was_under_way = True
     for place in reversed(draft.places()):
-        if stored := added_to(place, change.container):
+        if stored := added_to(place.scope, change.container):
             for value in stored:
-                draft.edit(place.cell, place.cell.add_suffix(value, '.astype("float32")'))
-            return f"`{change.container}` gets float32 arrays. {FEWER_DIGITS}"
+                draft.edit(place.cell, place.cell.add_suffix(value, change.suffix))
+            return f"Each item of `{change.container}` gets `{change.suffix}`. {change.effect}"
     raise NoRetry(f"the line that adds to `{change.container}` was not found")
 
 

@@ -22,11 +22,13 @@ _KERAS_CALLS = ("fit", "predict", "evaluate")
 
 
 def smaller_batch(draft: Draft, change: SmallerBatch, *, anew: bool = False) -> str:
-    """`anew` makes the loader from the old one, and not by the statement that first made it."""
+    """`anew` works from the objects as they are, and not from the statements that made them."""
     batch, size, setting = change.batch, change.size, change.batch.setting
     if setting and setting.is_variable:
         _set_variable(draft, setting, size)
-    if anew:
+    if anew and setting and setting.field and setting.owner and not batch.loader:
+        _set_field(draft, setting, size)
+    elif anew:
         _remake_loader(draft, change)
     elif setting is None:
         _add_keyword(draft, change)
@@ -119,10 +121,26 @@ def _add_keyword(draft: Draft, change: SmallerBatch) -> None:
     draft.edit(cell, cell.set_keyword(call, change.keyword, str(change.size)))
 
 
+def _set_field(draft: Draft, setting: Setting, size: int) -> None:
+    """As with a data module, which makes its loader when it is asked for one."""
+    owner = setting.owner or ""
+    if _is_made_by_cell(draft, owner):
+        raise NoRetry("the place that sets the batch size was not found")
+    draft.opening.append(f"{owner}.{setting.field} = {size}")
+    draft.settled.add(owner)
+
+
+def _is_made_by_cell(draft: Draft, expression: str) -> bool:
+    return _root(expression) in names.binds(draft.notebook.failed.tree)
+
+
+def _root(expression: str) -> str:
+    return re.split(r"\W", expression)[0]
+
+
 def _remake_loader(draft: Draft, change: SmallerBatch) -> None:
     loader = change.batch.loader
-    made_here = set().union(*(s.binds for s in draft.notebook.statements(draft.notebook.failed)))
-    if loader is None or loader.name in made_here:
+    if loader is None or _is_made_by_cell(draft, loader.name):
         raise NoRetry("the place that sets the batch size was not found")
     name = loader.name
     if change.library == "keras":
@@ -135,7 +153,7 @@ def _remake_loader(draft: Draft, change: SmallerBatch) -> None:
         kept = "".join(f"\n    {option}={name}.{option}," for option in loader.options)
         arguments = f"\n    {name}.dataset,\n    batch_size={change.size},{kept}\n"
         draft.opening.append(f"{name} = {maker}({arguments})")
-    draft.remade.add(name)
+    (draft.remade if name.isidentifier() else draft.settled).add(_root(name))
 
 
 def _accumulate(draft: Draft, change: SmallerBatch, steps: int) -> None:

@@ -22,14 +22,15 @@ class Draft:
     def __init__(self, notebook: Notebook, trail: Sequence[Line]) -> None:
         """`trail` has the user's lines that were running, the outermost first."""
         self.notebook = notebook
-        self.trail = trail
+        self.trail = [line for line in trail if not line.source.startswith("%%")] or trail
         self.opening: list[str] = []  # statements of our own, before any of the user's
         self.variable: ast.expr | None = None  # that one of those sets
         self.remade: set[str] = set()  # the names that those give a new object
+        self.settled: set[str] = set()  # those whose objects they change in place
         self.was_under_way = False  # the failed loop had surely finished some steps
         self._edits: dict[Cell, list[Edit]] = {}
         self._imports: list[str] = []
-        top = notebook.place(trail[0])
+        top = notebook.place(self.trail[0])
         if top.cell is not notebook.failed:
             raise NoRetry("the failed cell ran other code through a magic")
         self.failing = next(s for s in notebook.statements(top.cell) if s.node is top.around[0])
@@ -59,7 +60,7 @@ class Draft:
         notebook, failed = self.notebook, self.notebook.failed
         edited = [s for cell in self._edits for s in notebook.statements(cell) if self._has_edit(s)]
         earlier = [statement for statement in edited if statement.cell is not failed]
-        redone = Redo(notebook, earlier, self.variable, self.remade).statements()
+        redone = Redo(notebook, earlier, self.variable, self.remade, self.settled).statements()
         redone += rerun.fresh_starts(notebook, self.failing, was_under_way=self.was_under_way)
         redone = sorted(set(redone), key=lambda statement: statement.time)
         finished = [s for s in notebook.statements(failed) if s.time < self.failing.time]

@@ -54,12 +54,12 @@ def _refuse_if_trained_on(place: Place, statement: ast.stmt, derived: set[str]) 
 def detach(draft: Draft, change: Detach) -> str:
     draft.was_under_way = True
     for place in reversed(draft.places()):
-        if stored := added_to(place, change.container):
+        loop = next((node for node in place.running if isinstance(node, _LOOPS)), None)
+        if loop and (stored := added_to(loop, change.container)):
             break
     else:
         raise NoRetry(f"the line that adds to `{change.container}` was not found")
     uses = [c for c in names.calls_in(place.scope) if change.container in names.reads(c)]
-    loop = next(node for node in place.running if isinstance(node, _LOOPS))
     if "backward" in map(names.called, uses):
         raise NoRetry(f"gradients are taken of `{change.container}`")
     _refuse_if_trained_on(place, loop, {change.container})
@@ -68,23 +68,24 @@ def detach(draft: Draft, change: Detach) -> str:
     in_function = not isinstance(place.scope, ast.Module)
     plain = change.scalars and not (as_tensors or in_function)
     for value in stored:
-        if isinstance(value, ast.Tuple | ast.Dict | ast.List):
-            raise NoRetry(f"`{change.container}` gets several values at once")
         draft.edit(place.cell, place.cell.add_suffix(value, ".item()" if plain else ".detach()"))
     kept = "plain numbers" if plain else "the same values without their graphs"
     return f"`{change.container}` gets {kept}."
 
 
-def added_to(place: Place, container: str) -> list[ast.expr]:
-    """The values that the loops around a line add to a list or a total."""
+def added_to(scope: ast.AST, container: str) -> list[ast.expr]:
+    """The values that the code adds to a list or a total."""
     found = []
-    for loop in [node for node in place.running if isinstance(node, _LOOPS)][:1]:
-        for node in ast.walk(loop):
-            match node:
-                case ast.Call(ast.Attribute(ast.Name(id=name), "append"), [value]):
-                    found += [value] * (name == container)
-                case ast.AugAssign(ast.Name(id=name), ast.Add(), value):
-                    found += [value] * (name == container)
+    for node in ast.walk(scope):
+        match node:
+            case (
+                ast.Call(ast.Attribute(ast.Name(id=name), "append"), [value])
+                | ast.AugAssign(ast.Name(id=name), ast.Add(), value)
+                | ast.Assign([ast.Name(id=name)], ast.ListComp(value))
+            ):
+                found += [value] * (name == container)
+    if any(isinstance(value, ast.Tuple | ast.Dict | ast.List) for value in found):
+        raise NoRetry(f"`{container}` gets several values at once")
     return found
 
 

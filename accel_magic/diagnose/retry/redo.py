@@ -21,8 +21,9 @@ _HARMLESS = re.compile(
     r"\w*(?:Config|Sampler|Dataset|Subset|Callback|Checkpoint|Stopping|Collator\w*|Error)"
     r"|len|int|float|ceil|round|min|max|range|dict|list|print|str|join|getattr|isinstance|tqdm"
     r"|iter|super|__init__|save_hyperparameters|cpu_count|is_available|get|tensor|from_numpy"
-    r"|from_tensor_slices|prefetch|shuffle|map|repeat|cache"
+    r"|from_tensor_slices|prefetch|shuffle|map|repeat|cache|reset_index|copy|sorted|Path|tolist"
 )
+_HARMLESS_MODULES = ("transforms", "v2", "A", "albumentations", "math")
 _SETS_UP = re.compile(r"(?:add|remove|set)_\w+|setup")
 
 
@@ -33,12 +34,14 @@ class Redo:
         edited: Collection[Statement],
         variable: ast.expr | None,
         remade: Collection[str],
+        settled: Collection[str],
     ) -> None:
-        """`variable` has been given a new value, and the names in `remade` a new object."""
+        """`variable` has a new value, `remade` have new objects, and `settled` are up to date."""
         self._notebook = notebook
         self._edited = edited
         self._variable = variable
         self._remade = remade
+        self._settled = {*remade, *settled}
         self._stale: dict[Statement, bool] = {}
         self._late: set[ast.AST] = set()
 
@@ -60,7 +63,7 @@ class Redo:
         for node in nodes:
             now, later = self._notebook.reach(node, at)
             for name in sorted(set().union(*map(names.reads, now))):
-                source = None if name in self._remade else self._notebook.definition(name, at)
+                source = None if name in self._settled else self._notebook.definition(name, at)
                 stale |= name in self._remade or bool(source and self._is_stale(source))
             stale |= self._reads_variable(now)
             unseen = [method for method in later if method not in self._late]
@@ -83,7 +86,8 @@ class Redo:
         calls = names.calls_in(*now)
         sources = (self._notebook.definition(name, statement) for name in map(names.called, calls))
         own = [source for source in sources if source and source.is_definition]
-        others = set(map(names.called, calls)).difference(*(source.binds for source in own))
+        unknown = (call for call in calls if names.root_of(call.func) not in _HARMLESS_MODULES)
+        others = set(map(names.called, unknown)).difference(*(source.binds for source in own))
         loops = any(isinstance(n, ast.For | ast.While) for n in ast.walk(statement.node))
         fetches = any(entry.arg == "download" for call in calls for entry in call.keywords)
         cheap = all(_CARRIERS.fullmatch(name) or _HARMLESS.fullmatch(name) for name in others)

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
+from accel_magic.diagnose.names import reads
 from accel_magic.diagnose.source import parse_quietly
+from accel_magic.frameworks.kinds import stored
 from accel_magic.program.failures import timed_body
 from accel_magic.program.frames import library_variables, visible_variables
 from accel_magic.program.source import line_at, lines_of
@@ -86,8 +88,16 @@ class FailedFrames:
         return None
 
     def top_level_name(self, value: object) -> str | None:
-        name = self.name_of(value)
-        return name if name and self.own[0].variables.get(name) is value else None
+        """An expression for it in the cell: a name, or else an attribute or an item of one."""
+        top = self.own[0].variables
+        if (name := self.name_of(value)) and top.get(name) is value:
+            return name
+        for name in sorted(self._words() & top.keys()):
+            owner = top[name]
+            for key, item in owner.items() if type(owner) is dict else stored(owner).items():
+                if item is value and type(key) is str:
+                    return f"{name}[{key!r}]" if type(owner) is dict else f"{name}.{key}"
+        return None
 
     def values(self) -> Iterator[object]:
         """Of every variable that the user's frames can see, the innermost first."""
@@ -96,6 +106,11 @@ class FailedFrames:
 
     def mentioned(self) -> frozenset[str]:
         return frozenset(word for frame in self.own for word in re.findall(r"\w+", frame.line))
+
+    def _words(self) -> set[str]:
+        """Of the failing lines, and of what the loops around them run over."""
+        sources = (getattr(loop, "iter", None) for frame in self.own for loop in frame.loops)
+        return {*self.mentioned(), *(name for node in sources if node for name in reads(node))}
 
     def filled(self) -> frozenset[str]:
         """The names that a loop around a failing line adds to."""

@@ -6,6 +6,7 @@ import ast
 import sys
 from collections.abc import Iterator
 
+from accel_magic.diagnose.names import binds, called, calls_in, reads
 from accel_magic.frameworks.kinds import stored
 from accel_magic.model.holders import Layout
 from accel_magic.model.workload import Batch, Feed, Workload
@@ -19,8 +20,7 @@ _LEARNING = ("backward", "step", "zero_grad")
 
 
 def read(failed: FailedFrames, workload: Workload) -> Workload:
-    called = _called_model(failed)
-    model, inputs = called or _model_in_loop(failed)
+    model, inputs = _called_model(failed) or _model_in_loop(failed)
     if model is None and workload.phase != "optimizer":
         return workload
     if workload.phase is None and not _trains(failed):
@@ -38,7 +38,7 @@ def read(failed: FailedFrames, workload: Workload) -> Workload:
         training=False if evaluates else training or None,
         keeps_graphs=not gradients_off and bool(workload.model and workload.model.trained_bytes),
         mixed_precision=any(_calls(frame.scope, "autocast") for frame in failed.own),
-        batch=_batch(failed, inputs),
+        batch=_batch(failed, model, inputs),
     )
 
 
@@ -75,11 +75,10 @@ def _called_model(failed: FailedFrames) -> tuple[object, object] | None:
 def _model_in_loop(failed: FailedFrames) -> tuple[object, object]:
     """After the forward pass: the largest module that the code around the failing line calls."""
     for frame in reversed(failed.own):
-        calls = [node for node in ast.walk(frame.scope) if isinstance(node, ast.Call)]
-        called = [(frame.value(call.func), call) for call in calls]
+        callees = [(frame.value(call.func), call) for call in calls_in(frame.scope)]
         sized = [
             (models.bytes_of(models.parameters_of(m)), m, c)
-            for m, c in called
+            for m, c in callees
             if models.is_module(m)
         ]
         if sized and (largest := max(sized, key=lambda entry: entry[0]))[0]:
@@ -91,8 +90,7 @@ def _model_in_loop(failed: FailedFrames) -> tuple[object, object]:
 
 
 def _calls(tree: ast.AST, *names: str) -> bool:
-    called = (ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return any(function.rpartition(".")[2] in names for function in called)
+    return any(called(call) in names for call in calls_in(tree))
 
 
 def _trains(failed: FailedFrames) -> bool:
@@ -114,13 +112,20 @@ def _gradients_off(failed: FailedFrames) -> bool:
     contexts = (v.get("ctx_factory") for v in failed.library("torch", "decorate_context"))
     return (
         any(_calls(item, *_GRADIENTS_OFF) for block in blocks for item in block.items)
+        or any(map(_switches_gradients_off, failed.own))
         or any(not is_a(getattr(c, "__self__", None), "torch.enable_grad") for c in contexts)
         or sys.modules["torch"].is_grad_enabled() is False
     )
 
 
-def _batch(failed: FailedFrames, inputs: object) -> Batch | None:
-    tensor, got = next(arrays_in(inputs), (None, None))
+def _switches_gradients_off(frame: OwnFrame) -> bool:
+    items = (item for node in frame.around if isinstance(node, ast.With) for item in node.items)
+    switches = (call for call in calls_in(*items) if called(call) == "set_grad_enabled")
+    return any(frame.value(argument) is False for call in switches for argument in call.args)
+
+
+def _batch(failed: FailedFrames, model: object, inputs: object) -> Batch | None:
+    _, got = next(arrays_in(inputs), (None, None))
     size = got.shape[0] if got else None
     for frame, part in _loop_sources(failed):
         value = frame.value(part)
@@ -135,11 +140,33 @@ def _batch(failed: FailedFrames, inputs: object) -> Batch | None:
             )
     if size is None:
         return None
-    name = failed.name_of(tensor)
-    is_whole = (
-        name and name not in failed.assigned() and failed.own[0].variables.get(name) is tensor
-    )
-    return Batch(size, tokens=tokens_of(got), whole=name if is_whole else None)
+    return Batch(size, tokens=tokens_of(got), whole=_whole_set(failed, model))
+
+
+def _whole_set(failed: FailedFrames, model: object) -> str | None:
+    """The model's input, unless it comes from a loop around the call, or around one above it."""
+    for frame in failed.own:
+        looped = set().union(*map(binds, frame.loops))
+        looped.update(
+            *(
+                binds(part.target)
+                for loop in frame.loops
+                for part in getattr(loop, "generators", ())
+            )
+        )
+        for call in calls_in(frame.scope):
+            if (
+                frame.value(call.func) is model
+                and call.args
+                and (call in frame.calls or frame is failed.own[-1])
+            ):
+                is_slice = any(isinstance(part, ast.Slice) for part in ast.walk(call.args[0]))
+                return (
+                    None if is_slice or reads(call.args[0]) & looped else ast.unparse(call.args[0])
+                )
+        if frame.calls and reads(frame.calls[0]) & looped:
+            break
+    return None
 
 
 def feed_of(failed: FailedFrames, loader: object) -> Feed | None:

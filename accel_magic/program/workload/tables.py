@@ -30,6 +30,10 @@ def read(failed: FailedFrames, table: Table, error: BaseException) -> Table:
             matrix = next(failed.library("scipy.sparse", "toarray", "todense"))["self"]
             size = bytes_of(stored(matrix).values())
             return table._replace(names=(failed.name_of(matrix),), stored_bytes=size)
+        case "pivot":
+            given = (k for call in failed.own[-1].calls for k in call.keywords)
+            keys = (failed.own[-1].value(k.value) for k in given if k.arg in ("index", "columns"))
+            return table._replace(columns={key: 0 for key in keys if type(key) is str})
         case "read_csv":
             return _file(failed, table)
     return table

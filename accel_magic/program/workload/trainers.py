@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +13,11 @@ from accel_magic.model.workload import Batch, Feed, Library, Workload
 from accel_magic.program.workload import models
 from accel_magic.program.workload.failed_frames import FailedFrames
 from accel_magic.program.workload.loops import batch_size_of, feed_of, tokens_of, with_model
-from accel_magic.program.workload.settings import find_setting, setting_from
+from accel_magic.program.workload.settings import find_setting, setting_from, setting_in
 from accel_magic.program.workload.values import arrays_in, attribute, is_a, layout
 
 _TRAINER_DEFAULT_BATCH, _KERAS_DEFAULT_BATCH = 8, 32
+_BATCH_SIZE = re.compile(r"_?(?:batch_?(?:size)?|bsz?)", re.I)
 _KERAS_CALLS = ("fit", "predict", "evaluate")
 
 
@@ -109,8 +111,15 @@ def _read_keras(failed: FailedFrames, workload: Workload) -> Workload:
             setting = setting_from(failed, argument, "batch_size", size)
         elif rows and argument is None:
             size, setting = _KERAS_DEFAULT_BATCH, None
-        elif type(size := attribute(data, "batch_size") or _tf_batch_size(data)) is int:
+        elif type(size := _tf_batch_size(data)) is int:
             setting = find_setting(failed, "batch_size", size, failed.name_of(data))
+        elif sizes := [
+            (n, v) for n, v in stored(data).items() if type(v) is int and _BATCH_SIZE.fullmatch(n)
+        ]:
+            field, size = sizes[0]
+            setting = setting_in(failed, data, field, size) or find_setting(
+                failed, "batch_size", size, failed.name_of(data)
+            )
         else:
             return workload
         policy = str(attribute(model, "_dtype_policy", "_name"))
@@ -147,6 +156,7 @@ def read_generation(failed: FailedFrames, workload: Workload) -> Workload:
             found.shape[0], tokens=attribute(config, "max_length"), whole=failed.name_of(prompts)
         ),
         beams=attribute(config, "num_beams"),
+        sequences=attribute(config, "num_return_sequences"),
     )
 
 

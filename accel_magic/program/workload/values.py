@@ -30,7 +30,7 @@ def attribute(owner: object, *path: str) -> Any:
 
 
 def value_of(node: ast.AST, variables: Mapping[str, object]) -> object:
-    """Of names, attributes, items and integer arithmetic. None for anything else."""
+    """Of names, attributes, items, lengths and plain arithmetic. None for anything else."""
     match node:
         case ast.Constant(value=constant):
             return constant
@@ -38,10 +38,19 @@ def value_of(node: ast.AST, variables: Mapping[str, object]) -> object:
             return variables.get(name)
         case ast.Attribute(value=owner, attr=name):
             return attribute(value_of(owner, variables), name)
+        case ast.Subscript(value=ast.Attribute(sized, "shape"), slice=ast.Constant(0)):
+            return value_of(ast.Call(ast.Name("len"), [sized], []), variables)
         case ast.Subscript(value=owner, slice=index):
             container, key = value_of(owner, variables), value_of(index, variables)
             if issubclass(type(container), dict) and type(key) in (str, int):
                 return dict.get(container, key)  # type: ignore[call-overload]
+        case ast.Call(func=ast.Name(id="len"), args=[sized]):
+            found = layout(value_of(sized, variables))
+            return found.shape[0] if found and found.shape else None
+        case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq() as op], comparators=[right]):
+            a, b = value_of(left, variables), value_of(right, variables)
+            if type(a) is type(b) is str:
+                return (a == b) == isinstance(op, ast.Eq)
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
             a, b = value_of(left, variables), value_of(right, variables)
             if type(a) is int and type(b) is int and b:

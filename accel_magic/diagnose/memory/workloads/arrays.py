@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.findings import Fix, FixKind
+from accel_magic.diagnose.memory.growth import growth_change, growth_fix
 from accel_magic.diagnose.memory.holders import too_wide
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.memory.widening import widening_on
 from accel_magic.diagnose.memory.workloads.plan import Plan
 from accel_magic.model.changes import Convert
-from accel_magic.model.holders import NARROWER
+from accel_magic.model.holders import NARROWER, itemized
 from accel_magic.model.units import format_bytes
 
 _CONVERSIONS = {"numpy": '.astype("{}")', "pandas": '.astype("{}")', "torch": ".to(torch.{})"}
@@ -19,9 +20,29 @@ def plan(shortage: Shortage) -> Plan | None:
     location = shortage.evidence.failure.location
     made = widening_on(location.source, shortage.workload.arrays) if location else None
     if made is None or made.bytes != shortage.requested:
-        return None
+        return _joining(shortage)
     title = f"`{made.operand}` does not fit {shortage.place} as float64"
     return Plan(title, made.fixes(shortage.room), [made.finding])
+
+
+def _joining(shortage: Shortage) -> Plan | None:
+    """A list of float64 arrays that the line makes one array of."""
+    requested = shortage.requested or 0
+    for holder in itemized(shortage.holders):
+        items, named = holder.item_layout, holder.name in shortage.workload.mentioned
+        if (
+            named
+            and items
+            and items.dtype == "float64"
+            and 0.9 < holder.bytes / (requested or 1) < 1.1
+        ):
+            fix = Fix(FixKind.NARROWER_DTYPE, growth_fix(holder), change=growth_change(holder))
+            filling = "make the array first with `np.empty`, and fill it in place of the list"
+            title = (
+                f"{holder.label} and the array that is made of it do not both fit {shortage.place}"
+            )
+            return Plan(title, [fix, Fix(FixKind.SMALLER_REQUEST, filling)])
+    return None
 
 
 def narrowing(shortage: Shortage) -> list[Fix]:

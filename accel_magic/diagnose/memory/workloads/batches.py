@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.model.units import format_bytes
-from accel_magic.model.workload import Batch, Model
+from accel_magic.model.workload import Batch, Library, Model
 
 # A step holds several tensors as large as the one that was refused: a loss over logits takes four.
 _LIKE_THE_REQUEST = 5
 _MARGIN = 0.8
+_KERAS_PROGRESS = 0.5  # a graph does not show how far it had come
 
 
 def smaller_size(shortage: Shortage, size: int, reserved: int = 0) -> int:
@@ -19,7 +20,10 @@ def smaller_size(shortage: Shortage, size: int, reserved: int = 0) -> int:
     share, room, workload = 0.5, shortage.room, shortage.workload
     if room is not None and shortage.requested:
         progress = workload.progress if workload.keeps_graphs is not False else 1.0
-        needed = shortage.step_bytes / progress + _LIKE_THE_REQUEST * shortage.requested
+        # What the step made inside a call has gone again, but it had left no room for the request.
+        held = max(shortage.step_bytes, room - shortage.requested)
+        progress = _KERAS_PROGRESS if workload.library == "keras" else progress
+        needed = held / progress + _LIKE_THE_REQUEST * shortage.requested
         share = min(share, _MARGIN * (room - reserved) / needed)
     most = max(1, int(size * share))
     divisor = next(n for n in range(min(most, 2**16), 0, -1) if size % n == 0)
@@ -31,17 +35,25 @@ def round_size(shortage: Shortage, size: int) -> int:
     return 1 << smaller_size(shortage, size).bit_length() - 1
 
 
-def setting_of(batch: Batch, size: int, keyword: str, also: str = "") -> str:
+def setting_of(batch: Batch, size: int, library: Library, keyword: str, also: str = "") -> str:
     """As in "set `batch_size=8` in place of 32 (In [3])". `also` is another setting to make."""
-    setting = batch.setting
-    if setting is None:
+    setting, batches = batch.setting, f"batches of {size} in place of {batch.size}{also}"
+    if setting is None and batch.is_default:
         return f"set `{keyword}={size}` in place of {batch.size}{also}"
+    if setting is None and batch.loader:
+        return f"make `{batch.loader.name}` again, with {batches}"
+    if setting is None:
+        return f"use {batches}"
     change = f"{setting.name} = {size}" if setting.is_variable else f"{setting.name}={size}"
-    owner = f" for `{setting.owner}`" if setting.owner and not setting.is_variable else ""
+    made = batch.loader.name if batch.loader else setting.owner
+    owner = f" for `{made}`" if made and not setting.is_variable else ""
     cell = f" ({setting.cell})" if setting.cell else ""
     text = f"set `{change}` in place of {setting.value}{owner}{cell}{also}"
-    if setting.is_variable and setting.owner:
-        return f"{text}, and make `{setting.owner}` again ({setting.owner_cell})"
+    if setting.owner_cell and library == "transformers":
+        return f"{text}; then make the arguments and the `Trainer` again ({setting.owner_cell})"
+    if made and setting.owner_cell:
+        where = f" ({setting.owner_cell})" * (setting.owner_cell != setting.cell)
+        return f"{text}, and make `{made}` again{where}"
     return text
 
 

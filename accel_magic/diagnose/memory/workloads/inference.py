@@ -12,6 +12,7 @@ from accel_magic.diagnose.memory.workloads.batches import (
 )
 from accel_magic.diagnose.memory.workloads.plan import Plan
 from accel_magic.model.changes import Change, InPieces, NoGrad, SmallerBatch, UsersChoice
+from accel_magic.model.holders import itemized
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
 from accel_magic.model.workload import Batch
@@ -45,7 +46,8 @@ def evaluation_plan(shortage: Shortage) -> Plan:
         text = f"run the model {grad_off}, which keeps no graphs{kept}"
         fixes = [Fix(FixKind.NO_GRAD, text, change=NoGrad())]
         # Results that piled up show that one step fits.
-        piled_up = any(h.graphs and h.length for p in shortage.holders for h in p.parts or [p])
+        kept_in = (h for h in itemized(shortage.holders) if h.graphs)
+        piled_up = any(h.length or h.name in workload.filled for h in kept_in)
         fixes += [] if piled_up else _smaller_batch(shortage, batch)
         title = f"an evaluation that keeps autograd graphs does not fit {shortage.place}"
         return Plan(title, fixes, findings, cures_growth=True)
@@ -62,6 +64,8 @@ def generation_plan(shortage: Shortage) -> Plan:
         return Plan(title, [Fix(FixKind.SMALLER_REQUEST, text) for text in texts])
     factors = [f"{batch.size:,} prompt{'s' * (batch.size > 1)}"]
     factors += [f"{beams} beams (`num_beams`)"] * (beams > 1)
+    samples = (shortage.workload.sequences or 1) if beams == 1 else 1
+    factors += [f"{samples} sequences (`num_return_sequences`)"] * (samples > 1)
     factors += [f"up to {batch.tokens:,} tokens"] if batch.tokens else []
     texts = []
     if batch.size > 1:
@@ -70,6 +74,8 @@ def generation_plan(shortage: Shortage) -> Plan:
         texts.append(f"generate for {size} at a time{how}{request_at(shortage, batch.size, size)}")
     if beams > 1:
         texts.append(f"set `num_beams=1`, which needs 1/{beams} as much, and may give other text")
+    if samples > 1:
+        texts.append(f"lower `num_return_sequences` from {samples}, and call it more often")
     texts.append("shorten the prompts, or lower `max_new_tokens`")
     finding = f"Its memory grows with {' x '.join(factors)}."
     return Plan(title, [Fix(FixKind.SMALLER_REQUEST, text) for text in texts], [finding])
@@ -102,6 +108,8 @@ def _smaller_batch(shortage: Shortage, batch: Batch | None) -> list[Fix]:
         text = "each step has one sample already: use smaller inputs, or a smaller model"
         return [Fix(FixKind.SMALLER_REQUEST, text)]
     size = round_size(shortage, batch.size)
-    text = setting_of(batch, size, keyword) + request_at(shortage, batch.size, size)
+    text = setting_of(batch, size, shortage.workload.library, keyword) + request_at(
+        shortage, batch.size, size
+    )
     change = SmallerBatch(batch, size, shortage.workload.library, keyword, training=False)
     return [Fix(FixKind.SMALLER_BATCH, text, change=change)]

@@ -19,7 +19,7 @@ from accel_magic.model.workload import Table
 _SPARSE_DUMMIES = Keyword(
     ("get_dummies",), "sparse", "True", "The values are the same, in sparse columns."
 )
-_READING_COPIES = 2  # pandas joins the pieces that it has parsed
+_READING_COPIES = 3.1  # pandas joins the pieces that it has parsed, and copies the result
 
 
 def plan(shortage: Shortage, table: Table) -> Plan | None:
@@ -38,15 +38,17 @@ def plan(shortage: Shortage, table: Table) -> Plan | None:
                 change=SparseEncoder(),
             )
         case "pivot":
+            keys = f"`groupby({list(table.columns)})`" if table.columns else "`groupby` both keys"
             fixes = [
-                "keep the table long, with a row for each pair: `groupby` both keys",
+                f"keep the table long, with a row for each pair: {keys}",
                 "if you need a matrix, build a `scipy.sparse.csr_matrix` from the keys' codes",
             ]
             return _plan(f"a column for each key does not fit {shortage.place}", fixes)
     name = f"`{table.names[0]}`" if table.names and table.names[0] else "the matrix"
     now = f", in {format_bytes(table.stored_bytes)}" if table.stored_bytes else ""
     fixes = [
-        f"keep {name} sparse{now}: most of scikit-learn and XGBoost take it as it is",
+        f"keep {name} sparse{now}, with no `toarray` or `todense`: most of scikit-learn and XGBoost"
+        " take it as it is",
         "where it must be dense, convert a slice of rows at a time",
     ]
     return _plan(
@@ -85,7 +87,7 @@ def _merge(shortage: Shortage, table: Table) -> Plan | None:
         ],
         [
             f"Each of `{left}`'s {left_rows:,} rows is paired with every one of `{right}`'s"
-            f" {right_rows:,} that has the same {key}."
+            f" {right_rows:,} that has the same key."
         ],
         UsersChoice("only you know which of the repeated rows to keep, or how to combine them"),
     )
@@ -116,7 +118,7 @@ def _read_csv(shortage: Shortage, table: Table) -> Plan:
     size, narrow = 8 * rows * columns, 8 * rows * columns - 4 * rows * decimals
     finding = (
         f"It has about {rows:,} rows of {columns:,} columns: at least {format_bytes(size)}, and"
-        " twice that while it is read."
+        " up to three times that while it is read."
     )
     if room is not None and _READING_COPIES * narrow > room:
         most = int(columns * room / (_READING_COPIES * size))

@@ -15,7 +15,7 @@ from accel_magic.diagnose.memory.workloads.batches import (
     smaller_size,
 )
 from accel_magic.diagnose.memory.workloads.plan import Plan
-from accel_magic.model.changes import SmallerBatch
+from accel_magic.model.changes import SmallerBatch, UsersChoice
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
 from accel_magic.model.workload import Batch, Library
@@ -102,15 +102,18 @@ def _smaller_batch(shortage: Shortage, batch: Batch | None, reserved: int) -> Fi
             f"all {batch.size:,} rows of `{batch.whole}` are passed at once: loop over"
             f" `{batch.whole}.split({size})`, and likewise its labels"
         )
-        return Fix(FixKind.SMALLER_BATCH, text + request_at(shortage, batch.size, size))
+        choice = UsersChoice("only you know whether to update after each piece, or after all")
+        return Fix(
+            FixKind.SMALLER_BATCH, text + request_at(shortage, batch.size, size), change=choice
+        )
     size = smaller_size(shortage, batch.size, reserved)
     steps, figure = round(batch.size / size), request_at(shortage, batch.size, size)
     same = f"the same {size * steps * batch.accumulation:,} samples for each update"
     if training and library in ("transformers", "lightning") and accumulation:
         also = f", and {accumulation.format(steps * batch.accumulation)}"
-        text = f"{setting_of(batch, size, keyword, also)}: {same}"
+        text = f"{setting_of(batch, size, library, keyword, also)}; that keeps {same}"
     else:
-        text = setting_of(batch, size, keyword) + figure
+        text = setting_of(batch, size, library, keyword) + figure
         if training and accumulation:
             text += f"; for {same}, set {accumulation.format(steps * batch.accumulation)}"
         elif training:
