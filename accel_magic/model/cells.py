@@ -8,6 +8,7 @@ from accel_magic.model.units import shorten
 
 if TYPE_CHECKING:
     from accel_magic.model.diagnosis import Diagnosis
+    from accel_magic.model.peak import PeakBreakdown
 
 INSTANT_S = 0.005  # a cell this quick is not worth a wait for the watcher
 # Drivers average utilization over as much as a second, so a shorter cell reads its neighbour's.
@@ -101,6 +102,7 @@ class CellRecord(NamedTuple):
     diagnoses: "tuple[Diagnosis, ...]" = ()
     notes: tuple[str, ...] = ()
     split: Split | None = None
+    peak_by: "PeakBreakdown | None" = None  # under %%accel memory
 
 
 def cell_label(execution_count: int | None) -> str:

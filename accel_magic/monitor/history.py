@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accel_magic.model.cells import (
     INSTANT_S,
@@ -20,6 +20,9 @@ from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
 from accel_magic.monitor.numbering import hidden_id
+
+if TYPE_CHECKING:
+    from accel_magic.model.peak import PeakBreakdown
 
 _NOTABLE_BYTES = 25 * MIB
 _NOT_MEASURED = Usage(problem=NOT_SAMPLED)
@@ -43,6 +46,7 @@ class Entry:
     diagnoses: tuple[Diagnosis, ...] = ()
     notes: tuple[str, ...] = ()
     split: Split | None = None
+    peak_by: PeakBreakdown | None = None
 
     @property
     def instant(self) -> bool:
@@ -88,6 +92,7 @@ class Entry:
             self.diagnoses,
             self.notes,
             self.split,
+            self.peak_by,
         )
 
 

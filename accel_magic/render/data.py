@@ -5,12 +5,15 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accel_magic.model.cells import AllocatorUse, CellRecord, Split, Usage
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder
 from accel_magic.model.readings import DeviceStatus, Status
+
+if TYPE_CHECKING:
+    from accel_magic.model.peak import PeakBreakdown
 
 Json = dict[str, Any]
 
@@ -97,6 +100,22 @@ def cell_json(record: CellRecord) -> Json:
         "diagnoses": [diagnosis_json(diagnosis) for diagnosis in record.diagnoses],
         "notes": list(record.notes),
         "split": record.split and _split(record.split),
+        "peak_by": record.peak_by and _peak_by(record.peak_by),
+    }
+
+
+def _peak_by(peak: PeakBreakdown) -> Json:
+    return {
+        "device": peak.device,
+        "peak_bytes": peak.peak_bytes,
+        "peak_exact": peak.exact,
+        "before_bytes": peak.before_bytes,
+        "kinds": {use.value: size for use, size in peak.kinds.items()},
+        "lines": [
+            {key: getattr(share, key) for key in ("execution_count", "line", "source", "bytes")}
+            for share in peak.lines
+        ],
+        "modules": [{"name": share.name, "bytes": share.bytes} for share in peak.layers],
     }
 
 

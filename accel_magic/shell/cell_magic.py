@@ -1,7 +1,7 @@
-"""`%%accel`.
+"""`%%accel` and `%%accel memory`.
 
 A cell magic runs its body inside a function, which changes the traceback, `await` and the result.
-So we only drop the `%%accel` line before IPython reads the cell, and the hooks draw the chart.
+So we only drop the `%%accel` line before IPython reads the cell, and the hooks do the rest.
 """
 
 from __future__ import annotations
@@ -13,8 +13,10 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-_HEADER = re.compile(r"%%accel[ \t]*(?:#.*)?\s*")
-_AMONG_CELL_MAGICS = re.compile(r"\s*(?:%%.*\n)*?%%accel[ \t]*(?:#.*)?\r?\n")
+MEMORY = "memory"
+_LINE = rf"%%accel(?:[ \t]+({MEMORY}))?[ \t]*(?:#.*)?"
+_HEADER = re.compile(rf"{_LINE}\s*")
+_AMONG_CELL_MAGICS = re.compile(rf"\s*(?:%%.*\n)*?{_LINE}\r?\n")
 
 
 def drop_header(lines: list[str]) -> list[str]:
@@ -29,7 +31,13 @@ drop_header.has_side_effects = True  # type: ignore[attr-defined]
 
 
 def wants_chart(source: str) -> bool:
-    return _AMONG_CELL_MAGICS.match(source) is not None
+    header = _AMONG_CELL_MAGICS.match(source)
+    return header is not None and header[1] is None
+
+
+def wants_profile(source: str) -> bool:
+    header = _AMONG_CELL_MAGICS.match(source)
+    return header is not None and header[1] == MEMORY
 
 
 def header_lines(source: str) -> int:
@@ -40,8 +48,10 @@ def header_lines(source: str) -> int:
 
 def run_body(shell: Any, line: str, body: str) -> Any:
     """Reached only by a header with a mistake in it, and through `run_cell_magic`."""
-    if line.partition("#")[0].strip():
-        raise UsageError(f"%%accel takes no options. For a command, use one %: %accel {line}")
+    if line.partition("#")[0].strip() not in ("", MEMORY):
+        raise UsageError(
+            f"%%accel takes no options but `{MEMORY}`. For a command, use one %: %accel {line}"
+        )
     code = shell.transform_cell(body)
     name = shell.compile.cache(code)
     module = ast.parse(code, name)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from typing import Any
 
 from IPython.core import completer
 from IPython.core.error import TryNext
 
 from accel_magic.arguments import completions
+from accel_magic.shell.cell_magic import MEMORY
 
 
 def attach(shell: Any, undo: contextlib.ExitStack) -> None:
@@ -24,6 +26,8 @@ def attach(shell: Any, undo: contextlib.ExitStack) -> None:
 
 def _words(line: str) -> list[str]:
     """Empty where IPython's own completers should offer file names or variables."""
+    if re.fullmatch(r"\s*%%accel +\w*", line):
+        return [MEMORY]
     if not line.lstrip().startswith("%accel "):
         return []
     return completions(line)

@@ -1,4 +1,4 @@
-"""What stands under a finished cell: its footer, or under `%%accel` its chart."""
+"""What stands under a finished cell: its footer, or under `%%accel` its chart or its peak."""
 
 from __future__ import annotations
 
@@ -35,6 +35,15 @@ class Footers:
         record = self._with_notes(entry, self._monitor.settled(entry))
         if self._output.make_room():
             self._output.show(cell_chart_view(self._monitor.last_cell_timeline(entry), record))
+
+    def show_peak(self, entry: Entry) -> None:
+        from accel_magic.render.peak import peak_view
+
+        record = self._with_notes(entry, self._monitor.settled(entry))
+        if record.peak_by and self._output.make_room():
+            self._output.show(peak_view(record.peak_by, record))
+            if self._settings.footer != "never":
+                self._output.show(footer_view(record))
 
     def show_if_earned(self, entry: Entry) -> None:
         mode = self._settings.footer

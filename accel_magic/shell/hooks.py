@@ -21,7 +21,7 @@ from accel_magic.monitor.running import Running
 from accel_magic.monitor.watches import Notice
 from accel_magic.monitor.watches.speed import SpeedOptions
 from accel_magic.shell.black_box import BlackBox
-from accel_magic.shell.cell_magic import wants_chart
+from accel_magic.shell.cell_magic import wants_chart, wants_profile
 from accel_magic.shell.config import Accel
 from accel_magic.shell.errors import Errors
 from accel_magic.shell.explanations_shown import ExplanationsShown
@@ -31,6 +31,7 @@ from accel_magic.shell.guard_stop import StoppedByGuard
 from accel_magic.shell.messages import Messages
 from accel_magic.shell.output import Output
 from accel_magic.shell.output_capture import OutputCapture, flush_streams, with_commands_outcome
+from accel_magic.shell.profiling import REFUSAL, Profiling
 
 GREETING = "accel_magic is watching your cells. Try `%accel status`, or `%accel help`.\n"
 _SLOW_S = 1.0
@@ -62,10 +63,13 @@ class Hooks:
         self._messages = Messages(shell, self._capture.add)
         self.output = Output(shell, monitor.faults, self._messages)
         self.after_cell: Callable[[], None] | None = None
+        # Under `%%accel memory`, as the first backward pass starts; the outermost frame first.
+        self.on_step: Callable[[list[tuple[FrameType, int]]], None] | None = None
         self.guard = Guard(monitor)
         self._black_box = BlackBox(shell, monitor, self.output)
         self._shown = ExplanationsShown(in_terminal=not self._messages.in_kernel)
         self._footers = Footers(shell, monitor, settings, self.output)
+        self._profiling = Profiling(shell, monitor, errors)
         self._cell_thread: int | None = None
         self._watcher: CellWatcher | None = None
         self._making_watcher = threading.Lock()
@@ -90,6 +94,7 @@ class Hooks:
             with contextlib.suppress(ValueError):
                 self._shell.events.unregister(event, callback)
         self._cell_thread = None
+        self._profiling.discard()
         self._messages.detach()
         self._shown.forget()
         self._monitor.stop()
@@ -99,6 +104,11 @@ class Hooks:
         self._monitor.faults.run(
             "the black box", lambda: self._black_box.switch(self._settings.black_box)
         )
+
+    def profile_memory(self) -> None:
+        """For the rest of the running cell."""
+        if self._cell_thread == threading.get_ident():
+            self._profiling.start(self.on_step)
 
     def _before(self, info: Any = None) -> None:
         # %%capture and %rerun run cells within a cell, and subshells run them beside one.
@@ -126,12 +136,14 @@ class Hooks:
         if self._cell_thread == threading.get_ident() and not inside_cell():
             self._cell_thread = None
             with contextlib.suppress(KeyboardInterrupt):  # the cell that it was meant for is over
+                self._profiling.stop()
                 self._monitor.faults.run("recording", lambda: self._end(result))
                 self.output.report_faults()
             self._messages.end_cell()
 
     def _begin(self, count: int | None, source: str, *, from_start: bool = True) -> None:
         self._cell_thread = threading.get_ident()
+        self._profiling.discard()
         self.output.printed_data = False
         self._errors.begin_cell()
         self._capture.take()
@@ -139,6 +151,8 @@ class Hooks:
         self._shown.begin_cell(self._messages.metadata)
         self._black_box.begin_cell()
         self.guard.begin_cell()
+        if from_start and wants_profile(source):  # first, as getting ready is not the cell's time
+            self.profile_memory()
         self._monitor.begin_cell(count, source)
         if wants_chart(source):
             self._monitor.time_input()
@@ -183,7 +197,12 @@ class Hooks:
         run("notices", lambda: self.output.finish_notices(slow_cell=entry.seconds >= _SLOW_S))
         if entry.failed or len(printed) >= _SHORTEST_MESSAGE:
             run("explanations", lambda: self._explain(error, printed, entry, growth, stopped))
-        if running.input_timer:
+        self._profiling.record(entry)
+        if self._profiling.refused:
+            self.output.say(REFUSAL)
+        if entry.peak_by:
+            run("charts", lambda: self._footers.show_peak(entry))
+        elif running.input_timer:
             run("charts", lambda: self._footers.show_chart(entry))
         else:
             run("footers", lambda: self._footers.show_if_earned(entry))
