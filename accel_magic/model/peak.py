@@ -40,6 +40,7 @@ class LayerShare(NamedTuple):
     name: str
     class_name: str
     bytes: int
+    is_rest: bool = False  # of a model, outside its layers
 
 
 class PeakBreakdown(NamedTuple):

@@ -97,7 +97,10 @@ def _line(share: LineShare) -> _Row:
 
 
 def _layers(peak: PeakBreakdown) -> list[_Row]:
-    rows = [_Row(s.bytes, "", shorten(s.name, 64), shorten(s.class_name, 40)) for s in peak.layers]
+    rows = [
+        _Row(size, "", shorten(name, 64), shorten(kind, 40) + ", outside its layers" * is_rest)
+        for name, kind, size, is_rest in peak.layers
+    ]
     return _largest(rows, peak)
 
 

@@ -106,8 +106,10 @@ def _layers(blocks: Sequence[Block]) -> tuple[LayerShare, ...]:
 
 def _named(sizes: Mapping[Layer, int]) -> tuple[LayerShare, ...]:
     """A path stands alone unless there are several models with layers."""
-    several = len({layer.model for layer in sizes if layer.path}) > 1
+    layered = {layer.model for layer in sizes if layer.path}
     return tuple(
-        LayerShare(f"{model}.{path}" if several and path else path or model, class_name, size)
+        LayerShare(f"{model}.{path}" if len(layered) > 1 else path, class_name, size)
+        if path
+        else LayerShare(model, class_name, size, is_rest=model in layered)
         for (model, path, class_name), size in sizes.items()
     )

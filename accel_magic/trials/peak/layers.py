@@ -45,9 +45,12 @@ class Layers:
             if issubclass(type(value), self._nn.Module) and name[:1] != "_" and not self.of(value)
         ]
         # The largest first, since a variable may stand for a part of another.
-        for name, model in sorted(models, key=lambda m: -len(list(self._walk(m[1], set())))):
+        for name, model in sorted(models, key=lambda m: -len(self.modules_in(m[1]))):
             if not self.of(model):
                 self._learn(name, model)
+
+    def modules_in(self, model: Any) -> list[Any]:
+        return [chain[-1][1] for chain in self._walk(model, set())]
 
     def forget(self) -> None:
         self._known.clear()

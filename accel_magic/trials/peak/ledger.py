@@ -85,7 +85,7 @@ class Ledger:
         dropped = []
         for variable in bound:
             maker, size = self._made.pop(variable, (None, 0))
-            if size and size * (1 - _TOLERANCE) <= fall:
+            if size and size <= 2 * fall:  # sampling may have missed the top
                 dropped.append((maker, min(size, fall)))
                 fall -= min(size, fall)
         return dropped
@@ -95,7 +95,8 @@ class Ledger:
             gains = self._held[place], self._last_gain[place]
             return all(abs(gain - size) > _TOLERANCE * size for gain in gains)
 
-        for place in sorted([*self._held][::-1], key=is_no_match):
+        latest_first = list(reversed(self._held))
+        for place in sorted(latest_first, key=is_no_match):
             size -= self._take(place, size)
             if not size:
                 break

@@ -46,8 +46,10 @@ class Tensors:
     def add_optimizer(self, optimizer: Any) -> None:
         self._optimizers[id(optimizer)] = optimizer
 
-    def add_module(self, module: Any) -> None:
-        self._modules[id(module)] = module
+    def add_model(self, model: Any) -> None:
+        """All of it counts, also where a failure keeps the cell from its later layers."""
+        if id(model) not in self._modules:
+            self._modules.update({id(module): module for module in self.layers.modules_in(model)})
 
     @property
     def have_optimizer(self) -> bool:
@@ -94,7 +96,7 @@ class Tensors:
         with self._torch._C.DisableTorchFunction():
             for module in list(self._modules.values()):
                 for tensor in own_tensors(module):
-                    self._label(tensor, Use.WEIGHTS, tensor)
+                    self._parameters[id(tensor)] = tensor
             for parameter in list(self._parameters.values()):
                 self._label_parameter(parameter)
             for optimizer in list(self._optimizers.values()):

@@ -121,12 +121,12 @@ class TorchTrace:
         module = library_variables(frame).get("self")
         if module is None:
             return None
-        self.tensors.add_module(module)
         layers = self.tensors.layers
         if self._scopes and not self._scopes[-1].is_step:
             return self._within(
                 _Scope(Use.ACTIVATIONS, layers.of(module) or self._scopes[-1].layer)
             )
+        self.tensors.add_model(module)
         layer, key, tick = layers.of_called(module), id(module), self.tensors.storages.tick
         # With gradients on, these may be the turns of a recurrent cell, all in one step.
         growth = 0 if self._torch.is_grad_enabled() else pace.GROWTH
