@@ -136,7 +136,7 @@ class Hooks:
         if self._cell_thread == threading.get_ident() and not inside_cell():
             self._cell_thread = None
             with contextlib.suppress(KeyboardInterrupt):  # the cell that it was meant for is over
-                self._profiling.stop()
+                self._profiling.stop(failed=not getattr(result, "success", True))
                 self._monitor.faults.run("recording", lambda: self._end(result))
                 self.output.report_faults()
             self._messages.end_cell()

@@ -40,9 +40,9 @@ class Profiling:
             if not self.refused:
                 self._guarded(lambda: self._start(on_step))
 
-    def stop(self) -> None:
-        if self._profile:  # as a part of its own, so that it runs after a fault too
-            self._monitor.faults.run(f"the end of {_PART}", self._profile.stop)
+    def stop(self, *, failed: bool = False) -> None:
+        if profile := self._profile:  # as a part of its own, so that it runs after a fault too
+            self._monitor.faults.run(f"the end of {_PART}", lambda: profile.stop(failed=failed))
 
     def discard(self) -> None:
         self.stop()

@@ -141,6 +141,8 @@ def test_pytorch(start_kernel, subtests):
     with subtests.test("a loader's workers are not traced"):
         loader = "torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: watched())"
         assert profile(kernel, f"print(*{loader}, watched())")[0].stdout == "False True\n"
+    with subtests.test("parameters can be swapped, as a quantized model's are"):
+        profile(kernel, "torch.utils.swap_tensors(mlp()[0].bias, mlp()[0].bias)")
     with subtests.test("torch.compile"):
         kernel.run(
             "graphs = []\ndef counting(graph, inputs): graphs.append(graph); return graph.forward\n"

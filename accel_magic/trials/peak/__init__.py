@@ -54,8 +54,12 @@ class Profile:
             self._torch.start()
         self._tracer.start()
 
-    def stop(self, ending: Ending = Ending.CELL_ENDED) -> None:
-        """Takes away all that `start` put in place."""
+    def stop(self, ending: Ending = Ending.CELL_ENDED, *, failed: bool = False) -> None:
+        """Takes away all that `start` put in place.
+
+        An interrupt that arrives in a trace function ends the tracing. If the cell `failed` of it,
+        the line last seen is still the last that ran.
+        """
         if self._ending:
             return
         self._ending = ending if self._tracer.is_on else Ending.CUT_SHORT
@@ -65,7 +69,7 @@ class Profile:
             if self._torch:
                 self._torch.stop()
                 self._guarded(self._torch.finish)
-            if self._ending is not Ending.CUT_SHORT:
+            if failed or self._ending is not Ending.CUT_SHORT:
                 self._guarded(lambda: self._enter(self._tracer.line))
         finally:
             self._ram.close()
@@ -93,7 +97,7 @@ class Profile:
             return None
         device = max(peaks, key=lambda device: _total(peaks[device]))
         level = self._torch.cards.levels.get(device, Level())
-        return by_tensors(device, level, peaks[device], None, locate)
+        return by_tensors(device, level, peaks[device], {}, locate)
 
     def _of_ram(self, locate: Locate) -> PeakBreakdown:
         start, peak = self._start, self._ledger.peak
@@ -106,7 +110,9 @@ class Profile:
         # RAM's own peak can come at any moment of a step, since the allocator keeps freed pages.
         if of_model or 2 * made > max(0, peak.own_bytes - start.own_bytes):
             level = Level(start.resident_bytes, None, peak.resident_bytes, peak.exact)
-            return by_tensors(HOST, level, blocks, peak, locate)
+            with_tensors = storages.lines()
+            rest = {line: size for line, size in peak.held.items() if line not in with_tensors}
+            return by_tensors(HOST, level, blocks, rest, locate)
         return by_ledger(start, peak, storages.alive_at(HOST, peak.tick), locate)
 
     def _on_line_end(self, line: Call | None) -> None:

@@ -27,9 +27,9 @@ def line_share(place: str, number: int, source: str, size: int) -> LineShare:
 
 
 def by_tensors(
-    device: str, level: Level, blocks: Sequence[Block], ram: RamPeak | None, locate: Locate
+    device: str, level: Level, blocks: Sequence[Block], rest: Mapping[Place, int], locate: Locate
 ) -> PeakBreakdown:
-    """For a peak that is mostly tensors. `ram` places the rest, on the lines that made none."""
+    """For a peak that is mostly tensors. `rest` is what the lines that made none hold."""
     kinds, lines = _kinds(blocks), _lines(blocks)
     tracked = sum(kinds.values())
     inherited = sum(block.bytes for block in blocks if block.inherited)
@@ -42,7 +42,6 @@ def by_tensors(
     other = peak - before - tracked
     if other > _NEGLIGIBLE * (peak - before):
         kinds[Use.OTHER] = other
-        rest = {p: size for p, size in ram.held.items() if p not in lines} if ram else {}
         scale = min(1, other / (sum(rest.values()) or 1))
         lines.update({p: int(size * scale) for p, size in rest.items() if size >= _NOISE_BYTES})
     return PeakBreakdown(

@@ -43,7 +43,7 @@ class RamMeter:
         self.first = self._last = self._read()
         self._highest = [0]  # replaced with each stretch, so that a late sample is dropped
         self._sampling = True
-        self._sampler = threading.Thread(target=self._sample, name="accel peak", daemon=True)
+        self._sampler = threading.Thread(target=self._sample, name="accel_magic peak", daemon=True)
         with contextlib.suppress(RuntimeError):  # no room for a thread
             self._sampler.start()
 

@@ -13,6 +13,7 @@ from accel_magic.frameworks.torch_objects import device_id, wraps_other_tensors
 from accel_magic.model.peak import Use
 from accel_magic.program.stacks import Call
 from accel_magic.trials.peak.layers import Layer
+from accel_magic.trials.peak.ledger import Place, place_of
 
 _DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps")  # the others have no storage to measure
 
@@ -59,6 +60,10 @@ class Storages:
 
     def devices(self) -> set[str]:
         return {block.device for block in self._counted}
+
+    def lines(self) -> set[Place]:
+        """Those that made a tensor at any time."""
+        return {place_of(block.line) for block in self._counted if block.line}
 
     def alive_at(self, device: str, tick: int) -> list[Block]:
         return [

@@ -105,9 +105,8 @@ class Tensors:
                         for tensor in self._among(state.values()):
                             self._label(tensor, Use.OPTIMIZER_STATE, parameter)
 
-    def close(self) -> None:
-        """Drops the weak references, which would make `torch.utils.swap_tensors` refuse."""
-        self.storages.close()
+    def forget_parameters(self) -> None:
+        """`swap_tensors` refuses one with a weak reference. They are learnt again when used."""
         self.layers.forget()
         self._parameters.clear()
 

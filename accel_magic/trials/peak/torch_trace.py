@@ -66,6 +66,7 @@ class TorchTrace:
             "nn/modules/module.py": {"_call_impl": self._module},
             "autograd/__init__.py": {"backward": self._backward, "grad": self._gradient},
             "optim/optimizer.py": {"wrapper": self._step, "add_param_group": self._optimizer},
+            "utils/__init__.py": {"swap_tensors": lambda _: self.tensors.forget_parameters()},
             # `inference_mode` puts back the dispatch keys that it found. If ours were among them
             # and the mode had left meanwhile, every later operation would fail.
             "autograd/grad_mode.py": {"__enter__": self._unseen, "__exit__": self._unseen},
@@ -86,7 +87,8 @@ class TorchTrace:
             self.tensors.relabel()
             self.cards.read()
         finally:
-            self.tensors.close()
+            self.tensors.storages.close()
+            self.tensors.forget_parameters()
 
     def leave_if_due(self) -> None:
         """Only outside every scope: a backward pass, for one, puts back the modes that it found."""

@@ -21,6 +21,8 @@ OnCall = Callable[[FrameType], Callable[[], None] | None]
 
 _READING_GAP_S = 0.0002  # little memory can be touched in this time, and a hot loop stays cheap
 _CELL_NAMES = ("<ipython-input", "<timed ")  # other names in brackets are of generated code
+# These count as the line that runs them, which spares a `map` or an `apply` most of the cost.
+_EXPRESSIONS = frozenset(("<lambda>", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"))
 
 
 class Tracer:
@@ -92,6 +94,8 @@ class Tracer:
         if treatment is None:
             treatment = self._files[frame.f_code.co_filename] = self._treatment(frame.f_code)
         if treatment is True:
+            if frame.f_code.co_name in _EXPRESSIONS:
+                return None
             self._on_line(frame, event, argument)
             return self._on_line
         on_call = treatment and treatment(frame.f_code)
