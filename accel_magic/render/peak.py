@@ -127,12 +127,7 @@ def _notes(peak: PeakBreakdown, record: CellRecord) -> list[str]:
     elif record.failed and peak.ending is not Ending.CUT_SHORT:
         notes.append("The cell failed later. To see that part, profile it in a cell of its own.")
     if higher := _higher_peak(peak, record):
-        if peak.ending is Ending.CELL_ENDED:
-            where = ", with its child processes or in a spike that tracing missed"
-            where *= peak.device == HOST
-            notes.append(f"The cell reached {format_bytes(higher)}{where}.")
-        else:
-            notes.append(f"The cell later peaked higher, at {format_bytes(higher)}.")
+        notes.append(f"The cell peaked higher, at {format_bytes(higher)}, {_unseen(peak, record)}.")
     if peak.before_bytes + peak.parts_bytes - peak.peak_bytes > _HIGHER * peak.parts_bytes:
         notes.append("The parts exceed the peak: a tensor takes no RAM until it is written to.")
     if peak.compiled:
@@ -146,3 +141,12 @@ def _higher_peak(peak: PeakBreakdown, record: CellRecord) -> int | None:
     usage = record.devices.get(peak.device)
     whole = (usage.in_use.peak_bytes if usage else None) or 0
     return whole if whole - peak.peak_bytes > max(32 * MIB, _HIGHER * peak.parts_bytes) else None
+
+
+def _unseen(peak: PeakBreakdown, record: CellRecord) -> str:
+    """Where a higher peak can have been. An exact one in RAM had no child process in it."""
+    when = (
+        "in a spike that was missed" if peak.ending is Ending.CELL_ENDED else "after tracing ended"
+    )
+    alone = peak.device != HOST or record.devices[HOST].memory.peak_exact
+    return when if alone else f"{when} or with its child processes"

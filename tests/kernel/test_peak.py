@@ -133,7 +133,7 @@ def test_pytorch(start_kernel, subtests):
         assert profiled == plain
     with subtests.test("it leaves inside inference_mode, and tells of a later peak"):
         cell, _ = profile(kernel, INFERENCE)
-        assert cell.stdout == "False\n" and "later peaked higher" in cell.words
+        assert cell.stdout == "False\n" and "peaked higher" in cell.words
     with subtests.test("it stays while tensors pile up, and through a loader's transforms"):
         body = "for _ in range(20): nn.Identity()(x)\nkept = [model(x[:512]) for _ in range(20)]"
         _, row = profile(kernel, f"{body}\ndel kept")

@@ -92,7 +92,7 @@ class Tracer:
         if treatment is False:
             return None
         if treatment is None:
-            treatment = self._files[frame.f_code.co_filename] = self._treatment(frame.f_code)
+            treatment = self._files[frame.f_code.co_filename] = self._treatment(frame)
         if treatment is True:
             if frame.f_code.co_name in _EXPRESSIONS:
                 return None
@@ -101,11 +101,14 @@ class Tracer:
         on_call = treatment and treatment(frame.f_code)
         return self._follow_call(frame, on_call) if on_call else None
 
-    def _treatment(self, code: CodeType) -> Any:
+    def _treatment(self, frame: FrameType) -> Any:
+        code = frame.f_code
         path = code.co_filename.replace("\\", "/")
         for ending, choose in self._followed.items():
             if path.endswith(ending):
                 return choose
+        if str(frame.f_globals.get("__name__")).startswith("torch."):  # its compiler's output
+            return False
         return not is_library(code) and (path.startswith(_CELL_NAMES) or not path.startswith("<"))
 
     def _on_line(self, frame: FrameType, event: str, argument: object) -> None:
