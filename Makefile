@@ -30,6 +30,8 @@ bench: .venv/dev-ready .venv/peers/ready
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.long_run
 	$(BIN)/python -m benchmarks.explaining
+	$(BIN)/python -m benchmarks.peak
+	$(BIN)/python -m benchmarks.fit
 
 docs: .venv/dev-ready
 	$(BIN)/python -m scripts.reference

@@ -46,6 +46,7 @@ class Batch(NamedTuple):
     tokens: int | None = None  # of each sample, where it is text
     whole: str | None = None  # the expression that was passed as it is, in no loop
     loader: Feed | None = None
+    can_accumulate: bool = True  # where its library has a setting for that
     is_default: bool = False  # the user's code gives no size
 
 

@@ -13,7 +13,7 @@ from accel_magic.model.diagnosis import Placement
 from accel_magic.program.frames import visible_variables
 from accel_magic.program.source import line_at, lines_of
 
-_MOST_PLACEMENTS = 8
+_MOST_PLACEMENTS = 12
 _MOST_ITEMS = 6
 _NAME = re.compile(r"(?<![\w.])([^\W\d]\w*)(?:\.(\w+))?")
 _LOOP = re.compile(r"\s*for (.+?) in ")
@@ -22,12 +22,12 @@ _ASSIGNMENT = re.compile(r"^[\w, ]+=(?!=)")
 
 def placements(lines: Iterable[tuple[FrameType, int]]) -> tuple[Placement, ...]:
     """`lines` are the user's frames with their line numbers, the deepest first."""
-    found: dict[str, Placement] = {}
+    found: dict[tuple[str, int], Placement] = {}
     for depth, (frame, number) in enumerate(lines):
         source = _ASSIGNMENT.sub("", line_at(frame.f_code.co_filename, number))
         for name, value in _named(frame, f"{source} {_rest_of_batch(frame, number, source)}"):
-            if name not in found and (place := placement(name, value, depth)):
-                found[name] = place
+            if place := placement(name, value, depth):
+                found[name, depth] = place
     return tuple(found.values())[:_MOST_PLACEMENTS]
 
 

@@ -230,7 +230,8 @@ def _help(extension: Extension, call: Namespace) -> None:
             (command.usage(f"%accel {name}"), command.summary) for name, command in COMMANDS.items()
         ],
         "Cell magic": [
-            ("%%accel", "Run this cell as usual, chart it, and say where its time went.")
+            ("%%accel", "Run this cell as usual, chart it, and say where its time went."),
+            ("%%accel memory", "Run this cell as usual, and show where its peak memory goes."),
         ],
         "Settings": [
             (f"%config Accel.{name} = {getattr(settings, name)!r}", trait.help)

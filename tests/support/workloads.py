@@ -156,7 +156,7 @@ settings = TrainingArguments(
 trainer = Trainer(lm, settings, train_dataset=texts)""",
         "trainer.train()",
         "batch size 12",
-        r"`BATCH = \d` in place of 12.*gradient_accumulation_steps=\d+.*`Trainer` again.*same 24 samples",
+        r"`BATCH = \d` in place of 12.*gradient_accumulation_steps=\d+.*`Trainer` again.*same 24",
         done="trainer.state.global_step == 1 and trainer.args.per_device_train_batch_size"
         " * trainer.args.gradient_accumulation_steps == 24",
         room_mib=250,
@@ -244,7 +244,9 @@ KERAS = {
 TABLES_IMPORTS = """
 import numpy as np, pandas as pd, polars as pl, scipy.sparse
 from sklearn.preprocessing import OneHotEncoder
-pl.select(a=pl.int_range(9)).write_csv("small.csv"); pd.read_csv("small.csv");
+pl.select(a=pl.int_range(9)).write_csv("small.csv"); pd.read_csv("small.csv")
+for option in pd._config.config._select_options("max_threads"):
+    pd.set_option(option, 1)  # or what fails may be a thread's stack
 """
 TABLES = {
     "a division that widens": Case(

@@ -54,8 +54,9 @@ IMPORTED_ON_USE = {
     "accel_magic.monitor.doctor",
     "accel_magic.monitor.explainer",
     "accel_magic.monitor.post_mortem",
-    "accel_magic.shell.commands",  # these three bring the views that are drawn on request
+    "accel_magic.shell.commands",  # these four bring the views that are drawn on request
     "accel_magic.render.death",
+    "accel_magic.render.peak",
     "accel_magic.render.timeline",
     "accel_magic.trials",  # each imports what it drives
     "accel_magic.render.html",  # jinja2

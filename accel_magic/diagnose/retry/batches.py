@@ -17,6 +17,7 @@ from accel_magic.model.workload import Library, Setting
 _ACCUMULATION: dict[Library, tuple[str, re.Pattern[str]]] = {
     "transformers": ("gradient_accumulation_steps", re.compile(r"\w*Arguments|[A-Z]{3,4}Config")),
     "lightning": ("accumulate_grad_batches", re.compile("Trainer")),
+    "keras": ("gradient_accumulation_steps", re.compile("Adam[Wa]?x?|Nadam|RMSprop|SGD|Lion")),
 }
 _KERAS_CALLS = ("fit", "predict", "evaluate")
 
@@ -40,7 +41,7 @@ def smaller_batch(draft: Draft, change: SmallerBatch, *, anew: bool = False) -> 
     if not change.training:
         return f"{summary}."
     steps = round(batch.size / size) * batch.accumulation
-    if change.library not in _ACCUMULATION:
+    if not _can_accumulate(draft, change):
         return (
             f"{summary}. That makes more updates from fewer samples each, so results will differ."
         )
@@ -154,6 +155,14 @@ def _remake_loader(draft: Draft, change: SmallerBatch) -> None:
         arguments = f"\n    {name}.dataset,\n    batch_size={change.size},{kept}\n"
         draft.opening.append(f"{name} = {maker}({arguments})")
     (draft.remade if name.isidentifier() else draft.settled).add(_root(name))
+
+
+def _can_accumulate(draft: Draft, change: SmallerBatch) -> bool:
+    """Keras only where the cell makes its optimizer: a new one would lose the old one's state."""
+    if change.library not in _ACCUMULATION or not change.batch.can_accumulate:
+        return False
+    made = map(names.called, names.calls_in(draft.notebook.failed.tree))
+    return change.library != "keras" or any(map(_ACCUMULATION["keras"][1].fullmatch, made))
 
 
 def _accumulate(draft: Draft, change: SmallerBatch, steps: int) -> None:

@@ -94,7 +94,8 @@ def _read_lightning(failed: FailedFrames, workload: Workload) -> Workload:
     )
     feed = None if loader is None else feed_of(failed, loader)
     batch = Batch(min(usual, got.shape[0]), setting, accumulation, tokens_of(got), loader=feed)
-    return workload._replace(batch=batch)
+    by_hand = attribute(strategy, "_lightning_module", "_automatic_optimization") is False
+    return workload._replace(batch=batch._replace(can_accumulate=not by_hand))
 
 
 def _read_keras(failed: FailedFrames, workload: Workload) -> Workload:
@@ -130,6 +131,7 @@ def _read_keras(failed: FailedFrames, workload: Workload) -> Workload:
             setting,
             accumulation,
             loader=Feed(name) if name else None,
+            can_accumulate="gradient_accumulation_steps" in stored(attribute(model, "optimizer")),
             is_default=bool(rows) and argument is None,
         )
         return workload._replace(batch=batch, mixed_precision="16" in policy)

@@ -53,7 +53,7 @@ def setting_of(batch: Batch, size: int, library: Library, keyword: str, also: st
         return f"{text}; then make the arguments and the `Trainer` again ({setting.owner_cell})"
     if made and setting.owner_cell:
         where = f" ({setting.owner_cell})" * (setting.owner_cell != setting.cell)
-        return f"{text}, and make `{made}` again{where}"
+        return f"{text}, and make `{setting.owner or made}` again{where}"
     return text
 
 

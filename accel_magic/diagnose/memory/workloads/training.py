@@ -96,6 +96,7 @@ def _smaller_batch(shortage: Shortage, batch: Batch | None, reserved: int) -> Fi
         same = f"double {twice}" if twice else "accumulate gradients over two batches"
         text = f"halve `{keyword}`, and {same} to keep the update the same"
         return Fix(FixKind.SMALLER_BATCH, text)
+    accumulation = accumulation if batch.can_accumulate else None
     if batch.whole:
         size = round_size(shortage, batch.size)
         text = (

@@ -32,12 +32,15 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
         return finding
     models = ("sharded", "model") if _is_sharded(evidence.failure) else ()
     moves = _moves([p for p in placements if p.kind not in models])
+    devices: dict[str, str] = {}
+    for placement in placements:
+        devices.setdefault(placement.name, placement.device)
     return replace(
         finding,
-        facts={**finding.facts, "variables": {p.name: p.device for p in placements}},
+        facts={**finding.facts, "variables": devices},
         findings=(
             *finding.findings,
-            ", ".join(f"`{p.name}` is on {p.device}" for p in placements) + ".",
+            ", ".join(f"`{name}` is on {device}" for name, device in devices.items()) + ".",
         ),
         fixes=(*moves, *without(finding.fixes, FixKind.MOVE)) if moves else finding.fixes,
     )
