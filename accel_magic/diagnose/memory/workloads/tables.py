@@ -107,6 +107,15 @@ def _dummies(shortage: Shortage, table: Table) -> Plan:
     )
 
 
+def _room_to_read(shortage: Shortage) -> int | None:
+    """The parser's pieces have been freed by now, but still count as in use."""
+    if shortage.room is None or shortage.free is None:
+        return None
+    made = sum(h.bytes for h in shortage.holders if h.kind == "variable" and h.cell is None)
+    added = shortage.evidence.added_bytes.get(shortage.device) or 0
+    return max(shortage.room, shortage.free + added - made)
+
+
 def _read_csv(shortage: Shortage, table: Table) -> Plan:
     some_columns = "read only the columns that you need, with `usecols=[...]`"
     in_pieces = "read it in pieces, with `chunksize=100_000`, and keep what you need of each"
@@ -114,7 +123,7 @@ def _read_csv(shortage: Shortage, table: Table) -> Plan:
     if not (table.numeric and table.rows):
         narrower = 'give numeric columns `dtype="float32"`, and repeated text `"category"`'
         return _plan(title, [some_columns, narrower, in_pieces])
-    (decimals, columns), rows, room = table.numeric, table.rows[0], shortage.room
+    (decimals, columns), rows, room = table.numeric, table.rows[0], _room_to_read(shortage)
     size, narrow = 8 * rows * columns, 8 * rows * columns - 4 * rows * decimals
     finding = (
         f"It has about {rows:,} rows of {columns:,} columns: at least {format_bytes(size)}, and"
