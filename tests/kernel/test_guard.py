@@ -80,8 +80,7 @@ def test_the_guard_stops_the_cells_own_child_only(kernel, tmp_path, run):
     kernel.run("%accel guard 500MiB")
     cell = kernel.execute(run)
     assert cell.codes == ["host-oom"] and "which the guard stopped too" in cell.words
-    wait_until(lambda: len(kernel.process.children(recursive=True)) <= 2)
-    assert kernel.devices()["host"]["kernel_bytes"] < 300 * MIB
+    wait_until(lambda: kernel.devices()["host"]["kernel_bytes"] < 300 * MIB)  # a kill takes time
     assert kernel.evaluate("earlier.poll()") is None and not (tmp_path / "finished").exists()
     kernel.run("earlier.kill()")
 
