@@ -66,6 +66,10 @@ COMMANDS = {
         "Release the last traceback, large displayed results and caches, and any variables named.",
         Argument("NAME...", many=True),
     ),
+    "fit": Command(
+        "Run the last failed or profiled step at small batches, and say which batch would fit.",
+        flags={"--json": None},
+    ),
     "guard": Command(
         "Interrupt a cell before RAM runs out, or before a size such as `12GiB` or `90%`.",
         Argument("on|off|SIZE", many=True, suggestions=("on", "off")),

@@ -26,6 +26,7 @@ from accel_magic.render.watch import static_view
 from accel_magic.render.who import who_view
 from accel_magic.shell.autoload import autoload
 from accel_magic.shell.files import write_file
+from accel_magic.shell.fit import fit
 from accel_magic.shell.free import free
 from accel_magic.shell.guard import parse_guard
 from accel_magic.shell.output import page_of
@@ -193,7 +194,12 @@ def _who(extension: Extension, call: Namespace) -> None:
 
 def _free(extension: Extension, call: Namespace) -> None:
     names = (call.argument or "").replace(",", " ").split()
+    extension.steps.remember_error()  # so that `%accel fit` works afterwards
     extension.output.show(free(extension.shell, extension.monitor, names))
+
+
+def _fit(extension: Extension, call: Namespace) -> None:
+    fit(extension, as_json=call.json, fixable=False)
 
 
 def _guard(extension: Extension, call: Namespace) -> None:
@@ -244,6 +250,7 @@ _ACTIONS = {
     "doctor": _doctor,
     "who": _who,
     "free": _free,
+    "fit": _fit,
     "guard": _guard,
     "autoload": _autoload,
     "on": _on,

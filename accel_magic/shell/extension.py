@@ -12,6 +12,7 @@ from accel_magic.shell.config import Accel, strict_config_magic
 from accel_magic.shell.errors import Errors
 from accel_magic.shell.hooks import GREETING, Hooks, inside_cell
 from accel_magic.shell.output import warn
+from accel_magic.shell.steps import Steps
 
 if TYPE_CHECKING:
     from accel_magic.shell.live import LiveView
@@ -27,6 +28,7 @@ class Extension:
         self.settings = Accel()
         self.monitor = Monitor(shell.user_ns)
         self.errors = Errors(shell, self.monitor)
+        self.steps = Steps(shell, self.monitor)
         self.hooks = Hooks(shell, self.monitor, self.settings, self.errors)
         self.output = self.hooks.output
         self.timeline_when_switched_off: Timeline | None = None

@@ -37,7 +37,7 @@ def free(shell: Any, monitor: Monitor, names: Sequence[str]) -> View:
 
     def drop_references() -> None:
         remarks.extend(_drop_variables(shell, names))
-        remarks.extend(_drop_traceback(shell))
+        remarks.extend(drop_traceback(shell))
         remarks.extend(_drop_results(shell))
 
     returned = release(monitor, drop_references)
@@ -66,7 +66,7 @@ def _drop_variables(shell: Any, names: Sequence[str]) -> list[str]:
     return remarks
 
 
-def _drop_traceback(shell: Any) -> list[str]:
+def drop_traceback(shell: Any) -> list[str]:
     errors = namespace.stored_errors(shell)
     frames = frames_of(linked(errors))
     if not any(local_variables(frame) or shares_its_locals(frame) for frame in frames):
