@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from accel_magic.log import log_error
 from accel_magic.model.fit import Fit
+from accel_magic.model.readings import DeviceStatus
 from accel_magic.monitor.release import release
 from accel_magic.render.fit import fit_json, fit_view
 from accel_magic.render.message import message_view
@@ -67,6 +68,10 @@ def _measure(
     from accel_magic.trials.fit.step import UnmeasurableError
 
     steps, monitor = extension.steps, extension.monitor
+
+    def host() -> DeviceStatus:
+        return monitor.status().devices[0]
+
     steps.remember_error()
     step, problem = steps.step, steps.problem
     if step is None and problem is None:
@@ -76,7 +81,6 @@ def _measure(
             raise UnmeasurableError(problem)
         variables = step.variables()  # which keeps a function's own model while we need it
         release(monitor, lambda: remarks.extend(drop_traceback(extension.shell)))
-        host = monitor.status().devices[0]
         if isinstance(step, JitStep):
             found = measure_jit(step, variables, host, progress)
         else:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tests.support.shortages import cap, forget, names_in
 
 IMPORTS = """
-import time, torch, torch.nn as nn, torch.nn.functional as F, peft, transformers as hf
+import torch, torch.nn as nn, torch.nn.functional as F, peft, transformers as hf
 from torch.utils.data import DataLoader
 hf.logging.set_verbosity_error()
 def causal(config, **settings):

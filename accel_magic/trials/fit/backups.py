@@ -9,8 +9,7 @@ from typing import Any
 
 from accel_magic.frameworks.kinds import stored
 from accel_magic.model.units import MIB
-from accel_magic.program.workload.models import is_module
-from accel_magic.program.workload.values import is_a
+from accel_magic.trials.fit.reach import is_module, is_tensor
 
 
 class TensorBackups:
@@ -21,7 +20,7 @@ class TensorBackups:
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._known = collections.defaultdict(list)
         for value in objects:
-            if is_a(value, "torch.Tensor") and value.layout is strided:
+            if is_tensor(value) and value.layout is strided:
                 self._known[_address(value)].append(value)
             elif is_module(value):  # batch norm does not declare that it writes its statistics
                 for buffer in stored(value)["_buffers"].values():

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from accel_magic.frameworks.kinds import stored
 from accel_magic.model.workload import Batch
-from accel_magic.program.workload.models import is_module
 from accel_magic.trials.fit.batches import Resizer, batch_size_in, is_array, resizer, shapes_in
-from accel_magic.trials.fit.reach import is_weight, reach
+from accel_magic.trials.fit.reach import is_module, is_weight, reach
 from accel_magic.trials.fit.slicing import Slice, bound_in, path_of, root_of
 from accel_magic.trials.fit.statements import Reader
 from accel_magic.trials.fit.step import UnmeasurableError

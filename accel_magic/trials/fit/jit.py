@@ -10,12 +10,12 @@ from typing import Any
 
 from accel_magic.frameworks import jax as jax_framework
 from accel_magic.model.fit import Fit, Option
-from accel_magic.model.readings import HOST, DeviceStatus
+from accel_magic.model.readings import HOST
 from accel_magic.program.workload.failed_frames import FailedFrames, OwnFrame
 from accel_magic.program.workload.values import layout
 from accel_magic.trials.fit.passes import quietly
 from accel_magic.trials.fit.references import GoneError, Reference, refer_to, weakly
-from accel_magic.trials.fit.room import free_in_ram
+from accel_magic.trials.fit.room import ReadHost, free_in_ram
 from accel_magic.trials.fit.slicing import bound_in, path_of, reads
 from accel_magic.trials.fit.statements import calls_in
 from accel_magic.trials.fit.step import UnmeasurableError
@@ -107,10 +107,13 @@ def _shapes(frame: OwnFrame, node: ast.expr) -> Any:
 
 
 def measure_jit(
-    step: JitStep, variables: dict[str, Any], host: DeviceStatus, progress: Callable[[str], None]
+    step: JitStep, variables: dict[str, Any], host: ReadHost, progress: Callable[[str], None]
 ) -> Fit:
     pools = [pool for pool in jax_framework.pools() if pool.device_id == step.device]
-    free = (pools[0].total_bytes or 0) - pools[0].allocated.current if pools else free_in_ram(host)
+    if pools and pools[0].total_bytes is None:
+        raise UnmeasurableError(f"JAX does not say how much of {step.device} it may use")
+    free = sum((pool.total_bytes or 0) - pool.allocated.current for pool in pools)
+    free = free if pools else free_in_ram(host).bytes
     peaks: dict[int, int] = {}
 
     def plan(size: int) -> None:

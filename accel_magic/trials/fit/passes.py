@@ -13,11 +13,10 @@ from typing import Any
 from accel_magic.frameworks.kinds import stored
 from accel_magic.gc_pause import no_collections
 from accel_magic.model.units import shorten
-from accel_magic.program.workload.models import is_module
 from accel_magic.program.workload.values import is_a
 from accel_magic.trials.fit.allocations import mark_backward, recording
 from accel_magic.trials.fit.prediction import Event, Timeline
-from accel_magic.trials.fit.reach import is_weight, names_in, reach
+from accel_magic.trials.fit.reach import is_module, is_tensor, is_weight, names_in, reach
 from accel_magic.trials.fit.slicing import BACKWARD
 from accel_magic.trials.fit.state import Snapshot
 from accel_magic.trials.fit.step import Step, UnmeasurableError, is_out_of_memory
@@ -111,7 +110,7 @@ class Passes:
         on_cpu = self.device.type == "cpu"
         self.has_autocast |= _autocast_on_cpu(torch) if on_cpu else torch.is_autocast_enabled()
         if self._step.axis_is_guessed and stored(layer).get("batch_first") is False and inputs:
-            shape: tuple[int, ...] = inputs[0].shape if is_a(inputs[0], "torch.Tensor") else ()
+            shape: tuple[int, ...] = inputs[0].shape if is_tensor(inputs[0]) else ()
             if len(shape) == 3 and shape[0] == size != shape[1]:
                 raise UnmeasurableError("no loader says which axis of its input is the batch")
 

@@ -6,14 +6,14 @@ so a line through two peaks is too low. Each allocation is extrapolated by itsel
 
 from __future__ import annotations
 
-import bisect
 import collections
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from accel_magic.trials.fit.step import GradientsHeld
-
-_LARGEST_BATCH = 2**24
 
 
 class Event(NamedTuple):
@@ -31,11 +31,7 @@ class Timeline(NamedTuple):
 
     @property
     def peak_bytes(self) -> int:
-        level = peak = 0
-        for event in self.events:
-            level += event.bytes
-            peak = max(peak, level)
-        return peak
+        return max(itertools.accumulate((event.bytes for event in self.events), initial=0))
 
 
 class Demands(NamedTuple):
@@ -59,38 +55,38 @@ class _Size(NamedTuple):
 class Prediction:
     def __init__(self, small: Timeline | None, large: Timeline) -> None:
         """Without `small`, everything is taken to grow with the batch."""
+        # Layers repeat their sizes, so each is worked out once and the sums run in C.
+        places: dict[_Size, int] = {}
+        self._order = [places.setdefault(size, len(places)) for size in _sizes(small, large)]
+        self._sizes = list(places)
+        self._forward = sum(event.in_forward for event in large.events)
+        self._gradients_made = [event.gradient_bytes for event in large.events[self._forward :]]
         self._gradient_bytes = large.gradient_bytes
-        self._levels: list[tuple[_Size, Event]] = []  # before each release that follows a rise
-        level, rising = _Size(), None
-        for event, size in zip(large.events, _sizes(small, large), strict=True):
-            if event.bytes < 0 and rising:
-                self._levels.append((level, rising))
-            level = _Size(level[0] + size[0], level[1] + size[1], level[2] + size[2])
-            rising = event if event.bytes > 0 else None
-        self._levels += [(level, rising)] if rising else []
-        self._left = level
-        self.grows = any(size.per_sample or size.per_pair for size, _ in self._levels)
+        self.grows = any(size.per_sample or size.per_pair for size in self._sizes)
+
+    def _levels(self, batch: int, below: float = math.inf) -> list[float]:
+        sizes = [now if abs(now := size.at(batch)) < below else 0 for size in self._sizes]
+        return list(itertools.accumulate(map(sizes.__getitem__, self._order), initial=0))
 
     def trial_bytes(self, batch: int) -> int:
         """The peak of a trial, which holds no gradients."""
-        return round(max((size.at(batch) for size, _ in self._levels), default=0))
+        return round(max(self._levels(batch)))
+
+    def peak_below(self, batch: int, size: int) -> int:
+        """The same, of the allocations below that size alone."""
+        return round(max(self._levels(batch, size)))
 
     def peak_bytes(self, batch: int, demands: Demands) -> int:
-        gradients = self._gradient_bytes
-        left = self._left.at(batch) * demands.keeps_variables
-        peak = left + gradients + demands.update_bytes
-        for size, event in self._levels:
-            if event.in_forward:
-                beside = left + gradients * (demands.gradients_held != "never")
-            else:
-                beside = gradients if demands.gradients_held == "always" else event.gradient_bytes
-            peak = max(peak, size.at(batch) + beside)
+        levels, gradients, held = self._levels(batch), self._gradient_bytes, demands.gradients_held
+        forward, backward = levels[: self._forward + 1], levels[self._forward + 1 :]
+        left = levels[-1] * demands.keeps_variables
+        made = itertools.repeat(gradients) if held == "always" else self._gradients_made
+        peak = max(
+            max(forward) + left + gradients * (held != "never"),
+            max(map(operator.add, backward, made), default=0),
+            left + gradients + demands.update_bytes,
+        )
         return round(peak) + demands.resident_bytes
-
-
-def largest_batch(fits: Callable[[int], bool]) -> int:
-    """0 if none does."""
-    return bisect.bisect(range(1, _LARGEST_BATCH), False, key=lambda batch: not fits(batch))
 
 
 def _sizes(small: Timeline | None, large: Timeline) -> Iterator[_Size]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from accel_magic.frameworks.kinds import lineage, namespace_of, stored
 from accel_magic.program.stacks import is_library
-from accel_magic.program.workload.models import is_module
 from accel_magic.program.workload.values import is_a
 
 CONTAINERS = (dict, list, set, collections.deque)
@@ -51,8 +51,16 @@ def reach(roots: Iterable[object]) -> list[Any]:
 
 
 def is_weight(value: Any) -> bool:
-    is_leaf = is_a(value, "torch.Tensor") and value.requires_grad and value.is_leaf
-    return is_leaf or is_a(value, "torch.Parameter")
+    is_leaf = is_tensor(value) and value.requires_grad and value.is_leaf
+    return is_leaf or issubclass(type(value), sys.modules["torch"].nn.Parameter)
+
+
+def is_tensor(value: object) -> bool:
+    return issubclass(type(value), sys.modules["torch"].Tensor)
+
+
+def is_module(value: object) -> bool:
+    return issubclass(type(value), sys.modules["torch"].nn.Module)
 
 
 def _held_by(value: Any) -> Iterator[object]:
@@ -75,6 +83,8 @@ def _held_by(value: Any) -> Iterator[object]:
     elif issubclass(kind, type):
         for base in filter(_is_users_class, lineage(value)):
             yield from (v for name, v in namespace_of(base).items() if name != "__dict__")
+    elif is_tensor(value):
+        return
     elif kind is not ModuleType and (
         is_module(value) or _is_users_class(kind) or any(is_a(value, n) for n in _RECORDS)
     ):

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from accel_magic.devices.procfs import field, read_text
@@ -15,10 +14,13 @@ from accel_magic.frameworks.kinds import GRAPHS
 from accel_magic.model.readings import DeviceStatus
 from accel_magic.model.units import MIB
 from accel_magic.program.holders.walk import Readers, Walk
+from accel_magic.trials.fit import heap
 from accel_magic.trials.fit.step import UnmeasurableError
 
 if sys.platform == "linux":
     import resource
+
+ReadHost = Callable[[], DeviceStatus]
 
 _WALK_S = 0.3
 
@@ -30,39 +32,28 @@ class Leftovers(NamedTuple):
     names: tuple[str, ...] = ()  # those with a large part of it
 
 
-class _MallocInfo(ctypes.Structure):
-    _fields_ = (
-        ("before", ctypes.c_size_t * 8),
-        ("free", ctypes.c_size_t),
-        ("top", ctypes.c_size_t),
-    )
+class Free(NamedTuple):
+    bytes: int
+    holes: int = 0  # the part of it that lies in malloc's heap
 
 
-def free_in_ram(host: DeviceStatus) -> int:
+def free_in_ram(read_host: ReadHost) -> Free:
+    holes, host = heap.trim(), read_host()
     room = room_left(host, None)
     if room is None:
         raise UnmeasurableError("how much RAM is free is unknown")
     if not room.is_address_space:
-        return room.free
-    in_ram = (host.total_bytes or 0) - (host.used_bytes or 0)
-    return min(in_ram, room.free + _free_in_heap())
+        return Free(room.free)
+    holes = min(holes, (host.total_bytes or 0) - (host.used_bytes or 0) - room.free)
+    return Free(room.free + holes, holes)
 
 
-def _free_in_heap() -> int:
-    """Blocks that malloc can use again, which still count as address space."""
-    with contextlib.suppress(AttributeError):  # before glibc 2.33
-        read = ctypes.CDLL(None).mallinfo2
-        read.restype = _MallocInfo
-        return int(read().free)
-    return 0
-
-
-def free_on_card(device: Any) -> int:
+def free_on_card(device: Any) -> Free:
     cuda = sys.modules["torch"].cuda
     free, total = cuda.mem_get_info(device)
     share = getattr(cuda, "get_per_process_memory_fraction", lambda _: 1.0)(device)
     allowed = min(free + cuda.memory_reserved(device), int(total * share))
-    return max(0, int(allowed - cuda.memory_allocated(device)))
+    return Free(max(0, int(allowed - cuda.memory_allocated(device))))
 
 
 @contextlib.contextmanager

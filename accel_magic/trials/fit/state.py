@@ -15,7 +15,13 @@ from typing import Any
 
 from accel_magic.program.workload.values import is_a
 from accel_magic.trials.fit.backups import TensorBackups
-from accel_magic.trials.fit.reach import CONTAINERS, MOST_ITEMS, is_users_function, names_in
+from accel_magic.trials.fit.reach import (
+    CONTAINERS,
+    MOST_ITEMS,
+    is_tensor,
+    is_users_function,
+    names_in,
+)
 
 _ABSENT = object()
 
@@ -59,7 +65,7 @@ def _saved(value: Any) -> Iterator[Callable[[], object]]:
             yield partial(_refill, value, _contents(value))
         elif kind is list:
             yield partial(value.__delitem__, slice(len(value), None))
-    elif is_a(value, "torch.Tensor"):
+    elif is_tensor(value):
         if value.is_leaf:
             yield partial(_reset_tensor, value, value.data, value.grad)
     elif is_users_function(value):
@@ -83,6 +89,8 @@ def _contents(container: Any) -> list[Any]:
 
 
 def _refill(container: Any, contents: list[Any]) -> None:
+    if not (container or contents):
+        return
     now = _contents(container)
     if len(now) == len(contents) and all(map(operator.is_, now, contents)):
         return

@@ -8,10 +8,17 @@ from collections.abc import Collection, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from accel_magic.program.workload.models import is_module, parameters_of
+from accel_magic.program.workload.models import parameters_of
 from accel_magic.program.workload.values import is_a, value_of
 from accel_magic.trials.fit import slicing
-from accel_magic.trials.fit.reach import is_users_function, is_weight, names_in, reach
+from accel_magic.trials.fit.reach import (
+    is_module,
+    is_tensor,
+    is_users_function,
+    is_weight,
+    names_in,
+    reach,
+)
 from accel_magic.trials.fit.slicing import BACKWARD, path_of, root_of
 
 # Contexts that change what a pass allocates. Any other may open a file or count a step.
@@ -56,7 +63,7 @@ class Reader:
                 ast.Call(ast.Attribute(owner, "backward" | "manual_backward"), args, keywords)
             ):
                 held = self.value(owner)
-                if held is not None and not is_a(held, "torch.Tensor") and args:
+                if held is not None and not is_tensor(held) and args:
                     owner, args = args[0], []  # accelerator.backward(loss)
                 match owner:
                     case ast.Call(ast.Attribute(scaler, "scale"), [loss]):
@@ -103,7 +110,7 @@ class Reader:
         root = self.variables.get(root_of(path))
         if type(root) is ModuleType:
             return root_of(root.__name__) == "torch" and called_name(call) != "save"
-        is_tensor = root is None or is_a(root, "torch.Tensor")
+        is_tensor = root is None or is_tensor(root)
         return "." in path and root_of(path) in self.own and is_tensor
 
     def keeps_context(self, context: ast.expr) -> bool:
