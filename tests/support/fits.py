@@ -135,3 +135,69 @@ def play_models(kernel, subtests, device="cpu"):
             assert found["batch_size"] == model.batch_size
             check_largest(kernel, found["options"][0]["largest_batch"])
         forget(kernel, kept, device)
+
+
+TRAINER_SETUP = """
+class Weighted(hf.Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        labels = inputs.pop("labels")
+        self.log({"seen": len(labels)})
+        return F.cross_entropy(model(**inputs).logits.flatten(0, 1), labels.flatten())
+model, data = causal(hf.LlamaConfig, intermediate_size=128), text(256)
+def trainer_for(size, **settings):
+    settings = hf.TrainingArguments(
+        "out", per_device_train_batch_size=size, num_train_epochs=1, report_to="none",
+        save_strategy="no", disable_tqdm=True, use_cpu=device == "cpu", **settings)
+    return Weighted(model, settings, train_dataset=data * size * 2)
+trainer_for(1).train();
+"""
+LIGHTNING_SETUP = """
+import logging, warnings, lightning
+warnings.simplefilter("ignore"); logging.getLogger("lightning.pytorch").setLevel("ERROR")
+class Base(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(8, 2048), nn.Tanh(), nn.Linear(2048, 1))
+    def training_step(self, batch, index):
+        loss = (self.body(batch[0]) - batch[1]).abs().mean()
+        self.log("loss", loss)
+        return loss
+    def configure_optimizers(self): return torch.optim.Adam(self.parameters())
+class Regressor(Base):
+    def training_step(self, batch, index):
+        loss = super().training_step(batch, index)
+        open("stepped", "w").close()
+        return {"loss": loss}
+def runner():
+    return lightning.Trainer(max_epochs=1, accelerator=device, devices=1, logger=False,
+        enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
+def pairs(size): return DataLoader([(torch.randn(200, 8), torch.randn(200, 1))] * size * 2, size)
+runner().fit(Regressor(), pairs(1))
+"""
+
+
+def play_trainer(kernel, device="cpu"):
+    kernel.run(f"device = {device!r}\n{TRAINER_SETUP}")
+    cap(kernel, 250, device)
+    assert not runs(kernel, "trainer = trainer_for(64); trainer.train()")
+    cell = kernel.run("%accel fit")
+    assert "_checkpointing=True" in cell.text
+    assert kernel.evaluate("trainer.state.log_history") == [{"seen": 64, "epoch": 0, "step": 0}]
+    as_it_stands, *changed = fit(kernel)["options"]
+    check_largest(kernel, as_it_stands["largest_batch"], "trainer_for({}).train()")
+    (saving,) = [option for option in changed if option["change"] == "gradient checkpointing"]
+    assert saving["largest_batch"] > as_it_stands["largest_batch"]
+    code = "trainer_for({}, gradient_checkpointing=True).train()"
+    check_largest(kernel, saving["largest_batch"], code)
+
+
+def play_lightning(kernel, device="cpu"):
+    kernel.run(f"device = {device!r}\n{LIGHTNING_SETUP}\nimport os; os.remove('stepped')")
+    cap(kernel, 200, device)
+    assert not runs(kernel, "runner().fit(Regressor(), pairs(128))")  # only the frames hold them
+    found = fit(kernel)
+    assert found["batch_size"] == 128
+    assert not kernel.evaluate("os.path.exists('stepped')")
+    check_largest(
+        kernel, found["options"][0]["largest_batch"], "runner().fit(Regressor(), pairs({}))"
+    )

@@ -40,9 +40,10 @@ def find_block(frames: Sequence[OwnFrame], *, in_forward: bool, in_update: bool)
     """`frames` are the user's, down to the call of a model if one was running."""
     blocks = [block for frame in reversed(frames) for block in _blocks_of(frame)]
     for block in blocks:
-        # A model can also be evaluated in the middle of a training loop.
-        evaluating = in_forward and block.current not in block.sliced().kept
-        if block.sinks and not evaluating and any(map(block.reader.runs_model, block.statements)):
+        # Any line of a loop can be the one that finds memory full, unless it evaluates a model.
+        any_line = in_update or (isinstance(block.node, slicing.LOOPS) and not in_forward)
+        is_part = any_line or block.current in block.sliced().kept
+        if block.sinks and is_part and any(map(block.reader.runs_model, block.statements)):
             return block
     if in_update:
         raise UnmeasurableError("its forward pass and its `backward` call are not in one block")
@@ -68,7 +69,8 @@ def _blocks_of(frame: OwnFrame) -> Iterator[Block]:
         reader = Reader(frame.variables, own)
         running = [s for s in statements_in(node.body) if s in frame.around]
         if running:
-            yield Block(frame, node, reader, running[0], reader.backward_sinks(node.body), True)
+            current = next(filter(reader.runs_model, running), running[0])  # they share a line
+            yield Block(frame, node, reader, current, reader.backward_sinks(node.body), True)
 
 
 def replayed(block: Block) -> Slice:

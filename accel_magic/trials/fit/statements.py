@@ -110,8 +110,7 @@ class Reader:
         root = self.variables.get(root_of(path))
         if type(root) is ModuleType:
             return root_of(root.__name__) == "torch" and called_name(call) != "save"
-        is_tensor = root is None or is_tensor(root)
-        return "." in path and root_of(path) in self.own and is_tensor
+        return "." in path and root_of(path) in self.own and (root is None or is_tensor(root))
 
     def keeps_context(self, context: ast.expr) -> bool:
         if not isinstance(context, ast.Call):
