@@ -9,9 +9,12 @@ from accel_magic.log import log_error
 from accel_magic.model.fit import Fit
 from accel_magic.model.readings import DeviceStatus
 from accel_magic.monitor.release import release
+from accel_magic.program.frames import local_variables
+from accel_magic.program.holders.roots import frames_of, linked
 from accel_magic.render.fit import fit_json, fit_view
 from accel_magic.render.message import message_view
 from accel_magic.render.view import View
+from accel_magic.shell import namespace
 from accel_magic.shell.free import drop_traceback
 from accel_magic.shell.output import warn
 
@@ -59,6 +62,14 @@ def fit(extension: Extension, *, as_json: bool, fixable: bool = False) -> None:
         show(fit_view(found, released=bool(remarks), fixable=fixable))
 
 
+def _make_room(extension: Extension) -> list[str]:
+    """Releases the last error's frames, and says so unless that had been done."""
+    frames = frames_of(linked(namespace.stored_errors(extension.shell)))
+    had_variables, remarks = any(map(local_variables, frames)), list[str]()
+    release(extension.monitor, lambda: remarks.extend(drop_traceback(extension.shell)))
+    return remarks if had_variables else []
+
+
 def _measure(
     extension: Extension, progress: Callable[[str], None], remarks: list[str]
 ) -> Fit | str:
@@ -80,7 +91,7 @@ def _measure(
         if step is None:
             raise UnmeasurableError(problem)
         variables = step.variables()  # which keeps a function's own model while we need it
-        release(monitor, lambda: remarks.extend(drop_traceback(extension.shell)))
+        remarks += _make_room(extension)
         if isinstance(step, JitStep):
             found = measure_jit(step, variables, host, progress)
         else:

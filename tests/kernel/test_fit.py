@@ -92,7 +92,7 @@ def step(net, x): net(x).sum().backward()""")
     assert 0 < fit(kernel)["options"][0]["largest_batch"] < 128
     kernel.run("%accel free net opt")
     assert kernel.evaluate("weak() is None")
-    assert "`net` was released" in kernel.run("%accel fit").text
+    assert kernel.run("%accel fit").text.endswith("its model is no longer there.")
 
 
 def test_an_interrupt_puts_everything_back(kernel):
@@ -129,6 +129,7 @@ def train(opt):
     assert not runs(kernel, "train(torch.optim.Adam(net.parameters()))")
     text = kernel.run("%accel fit").text
     assert text.startswith("Even a batch of 1 does not fit in RAM") and "`torch.optim.SGD`" in text
+    assert "`%debug` has lost" in text
     assert runs(kernel, "train(torch.optim.SGD(net.parameters()))")
 
 

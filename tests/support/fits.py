@@ -1,6 +1,6 @@
 """Small models whose step does not fit, for `%accel fit` in RAM and on a card alike.
 
-Each set-up makes `model` and `data`, a set of one row. `train(size)` then takes three steps.
+Each set-up makes `model` and `data`, a set of one row. `train(size)` then takes two steps.
 """
 
 import json
@@ -24,9 +24,11 @@ class Tagger(nn.Module):
         super().__init__()
         self.lstm, self.head = nn.LSTM(16, 64, 2, batch_first=True), nn.Linear(64, 5)
     def forward(self, x): return self.head(self.lstm(x)[0][:, -1])
+hf.Trainer, hf.BertForMaskedLM, hf.GPT2LMHeadModel, hf.LlamaForCausalLM, hf.MixtralForCausalLM
+__import__("gc").freeze()  # or every `%accel free` walks those libraries
 """
 _CLASSIFIES = """
-def train(size, steps=3):
+def train(size, steps=2):
     for x, y in DataLoader(data * size * steps, batch_size=size):
         x, y = x.to(device), y.to(device)
         optimizer.zero_grad()
@@ -36,7 +38,7 @@ def train(size, steps=3):
         optimizer.step()
 """
 _PREDICTS_TOKENS = """
-def train(size, steps=3):
+def train(size, steps=2):
     for batch in DataLoader(data * size * steps, batch_size=size):
         batch = {name: rows.to(device) for name, rows in batch.items()}
         out = model(**batch)
@@ -111,7 +113,6 @@ def fit(kernel):
 
 
 def runs(kernel, code):
-    kernel.run("%accel free")
     cell = kernel.execute(code)
     assert cell.ok or {"host-oom", "device-oom"} & set(cell.codes), cell.reply["evalue"]
     return cell.ok
@@ -187,6 +188,7 @@ def play_trainer(kernel, device="cpu"):
     check_largest(kernel, as_it_stands["largest_batch"], "trainer_for({}).train()")
     (saving,) = [option for option in changed if option["change"] == "gradient checkpointing"]
     assert saving["largest_batch"] > as_it_stands["largest_batch"]
+    kernel.run("%accel free")
     code = "trainer_for({}, gradient_checkpointing=True).train()"
     check_largest(kernel, saving["largest_batch"], code)
 

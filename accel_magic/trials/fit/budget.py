@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +14,6 @@ from accel_magic.trials.fit.prediction import Demands, Prediction, Timeline
 USABLE = {"cpu": 0.95, "cuda": 0.92}  # the share of the room that a step may plan for
 
 _LARGEST_BATCH = 2**24
-_SIZES_SCANNED = 50
 _MOST_CONFIRMATIONS = 4
 _AFTER_A_FAILURE = 0.85  # of the peak that did not fit
 
@@ -28,38 +28,37 @@ class Budget(NamedTuple):
     ) -> Option:
         if prediction is None:
             return Option(change, 0, None, how)
-        sizes = reversed(self._doubtful(prediction, demands))
+        sizes = reversed(self._candidates(prediction, demands))
         largest = next(n for n in sizes if self._fits(prediction, demands, n))
         return Option(change, largest, self._need(prediction, demands, max(1, largest)), how)
 
     def surely_fits(self, prediction: Prediction | None, demands: Demands) -> int:
         """The largest batch below which all fit: a smaller one's tensors may move to the heap."""
         largest = 0
-        for size in self._doubtful(prediction, demands) if prediction else ():
+        for size in self._candidates(prediction, demands) if prediction else ():
             if prediction and not self._fits(prediction, demands, size):
                 break
             largest = size
         return largest
 
     def _need(self, prediction: Prediction, demands: Demands, size: int) -> int:
-        peak = prediction.peak_bytes(size, demands)
-        if not self.in_ram:
-            return peak
-        return peak + heap.waste(prediction.peak_below(size, heap.threshold()), peak, self.holes)
+        if self.in_ram:
+            return heap.need(prediction, demands, size, self.holes)
+        return prediction.peak_bytes(size, demands)
 
     def _fits(self, prediction: Prediction, demands: Demands, size: int) -> bool:
         return size == 0 or self._need(prediction, demands, size) <= self.usable_bytes
 
-    def _doubtful(self, prediction: Prediction, demands: Demands) -> list[int]:
-        """Sizes from one that fits with the most waste, to the last that fits with none."""
-
-        def largest(limit: float) -> int:
-            sizes = range(1, _LARGEST_BATCH)
-            return bisect.bisect(sizes, limit, key=lambda n: prediction.peak_bytes(n, demands))
-
-        high = largest(self.usable_bytes)
-        low = largest((self.usable_bytes - self.holes) / (1 + heap.MOST_WASTE))
-        return [*range(low, high, (high - low) // _SIZES_SCANNED + 1), high]
+    def _candidates(self, prediction: Prediction, demands: Demands) -> list[int]:
+        """Sizes from 0 to the last whose tensors alone fit, close together near the top."""
+        every = range(1, _LARGEST_BATCH)
+        top = bisect.bisect(
+            every, self.usable_bytes, key=lambda n: prediction.peak_bytes(n, demands)
+        )
+        sizes = [top]
+        while size := sizes[-1]:
+            sizes.append(min(size - 1, math.ceil(size * (0.98 if size > top / 3 else 0.7))))
+        return sizes[::-1]
 
 
 def confirm(

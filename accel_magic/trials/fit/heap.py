@@ -12,14 +12,13 @@ import os
 import sys
 
 from accel_magic.model.units import MIB
+from accel_magic.trials.fit.prediction import Demands, Prediction
 
-MOST_WASTE = 0.8  # of the peak
-_WASTE = 1.3  # of what is in the heap
+_WASTE = 1.3  # of the activations in the heap
+_MOST_WASTE = 0.8  # of the peak
+_GRADIENTS_WASTE = 0.2
 _HIGHEST_THRESHOLD = 32 * MIB  # glibc raises its threshold to this as blocks are freed
-
-
-class _MallocInfo(ctypes.Structure):
-    _fields_ = (("other", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("top", ctypes.c_size_t))
+_MOST_PROBES = 4096
 
 
 def threshold() -> int:
@@ -28,17 +27,37 @@ def threshold() -> int:
     return int(chosen) if chosen.isdigit() else _HIGHEST_THRESHOLD
 
 
-def waste(in_heap: int, peak: int, holes: int) -> int:
-    """`holes` are part of the room, though only blocks of the heap can use them."""
-    return round(max(min(_WASTE * in_heap, MOST_WASTE * peak), holes - in_heap))
+def need(prediction: Prediction, demands: Demands, batch: int, holes: int) -> int:
+    """A step's peak in RAM. `holes` are part of the room, though only the heap can use them."""
+    peak, small = prediction.peak_bytes(batch, demands), prediction.peak_below(batch, threshold())
+    waste = min(_WASTE * small, _MOST_WASTE * peak)
+    # The heap does not shrink, so its highest level adds to that of the mapped blocks.
+    updating = (prediction.gradient_bytes + demands.update_bytes) * demands.small_share
+    heap = max(small + waste, updating * (1 + _GRADIENTS_WASTE), holes)
+    return round(max(peak + waste, prediction.peak_bytes(batch, demands, threshold()) + heap))
 
 
-def trim() -> int:
-    """Gives free pages back to the system. Returns the holes, which still take address space."""
+def trim() -> None:
+    """Gives the heap's free pages back to the system."""
     if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # only glibc has them, the second since 2.33
-            library = ctypes.CDLL(None)
-            library.malloc_trim(0)
-            library.mallinfo2.restype = _MallocInfo
-            return int(library.mallinfo2().free)
-    return 0
+        with contextlib.suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def holes() -> int:
+    """Free stretches of the heap that could hold a tensor. They still take address space.
+
+    They are found by asking for them, since malloc's own total includes every crumb.
+    """
+    library = ctypes.CDLL(None)
+    library.malloc.restype = library.sbrk.restype = ctypes.c_size_t
+    end, size, blocks = library.sbrk(ctypes.c_long(0)), max(threshold() // 4, MIB), []
+    try:
+        while len(blocks) < _MOST_PROBES:
+            blocks.append(library.malloc(ctypes.c_size_t(size)))
+            if not 0 < blocks[-1] <= end - size:
+                break
+        return (len(blocks) - 1) * size
+    finally:
+        for block in blocks:
+            library.free(ctypes.c_void_p(block))

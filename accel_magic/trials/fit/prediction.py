@@ -41,6 +41,7 @@ class Demands(NamedTuple):
     keeps_variables: bool = False
     resident_bytes: int = 0  # throughout, such as the optimizer's state that is still to come
     update_bytes: int = 0  # the temporaries of the optimizer's step
+    small_share: float = 0  # of the trained weights, in tensors that malloc keeps in its heap
 
 
 class _Size(NamedTuple):
@@ -61,11 +62,11 @@ class Prediction:
         self._sizes = list(places)
         self._forward = sum(event.in_forward for event in large.events)
         self._gradients_made = [event.gradient_bytes for event in large.events[self._forward :]]
-        self._gradient_bytes = large.gradient_bytes
+        self.gradient_bytes = large.gradient_bytes
         self.grows = any(size.per_sample or size.per_pair for size in self._sizes)
 
-    def _levels(self, batch: int, below: float = math.inf) -> list[float]:
-        sizes = [now if abs(now := size.at(batch)) < below else 0 for size in self._sizes]
+    def _levels(self, batch: int, least: int = 0, below: float = math.inf) -> list[float]:
+        sizes = [now if least <= abs(now := size.at(batch)) < below else 0 for size in self._sizes]
         return list(itertools.accumulate(map(sizes.__getitem__, self._order), initial=0))
 
     def trial_bytes(self, batch: int) -> int:
@@ -74,17 +75,20 @@ class Prediction:
 
     def peak_below(self, batch: int, size: int) -> int:
         """The same, of the allocations below that size alone."""
-        return round(max(self._levels(batch, size)))
+        return round(max(self._levels(batch, below=size)))
 
-    def peak_bytes(self, batch: int, demands: Demands) -> int:
-        levels, gradients, held = self._levels(batch), self._gradient_bytes, demands.gradients_held
+    def peak_bytes(self, batch: int, demands: Demands, least: int = 0) -> int:
+        """The peak of a real step. With `least`, of what is not small enough for malloc's heap."""
+        share, held = 1 - demands.small_share * bool(least), demands.gradients_held
+        levels, gradients = self._levels(batch, least), self.gradient_bytes * share
         forward, backward = levels[: self._forward + 1], levels[self._forward + 1 :]
         left = levels[-1] * demands.keeps_variables
-        made = itertools.repeat(gradients) if held == "always" else self._gradients_made
+        so_far = map(float(share).__mul__, self._gradients_made)
+        made = itertools.repeat(gradients) if held == "always" else so_far
         peak = max(
             max(forward) + left + gradients * (held != "never"),
             max(map(operator.add, backward, made), default=0),
-            left + gradients + demands.update_bytes,
+            left + gradients + demands.update_bytes * share,
         )
         return round(peak) + demands.resident_bytes
 

@@ -38,13 +38,14 @@ class Free(NamedTuple):
 
 
 def free_in_ram(read_host: ReadHost) -> Free:
-    holes, host = heap.trim(), read_host()
+    heap.trim()
+    host = read_host()
     room = room_left(host, None)
     if room is None:
         raise UnmeasurableError("how much RAM is free is unknown")
     if not room.is_address_space:
         return Free(room.free)
-    holes = min(holes, (host.total_bytes or 0) - (host.used_bytes or 0) - room.free)
+    holes = min(heap.holes(), (host.total_bytes or 0) - (host.used_bytes or 0) - room.free)
     return Free(room.free + holes, holes)
 
 

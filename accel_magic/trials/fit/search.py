@@ -10,7 +10,7 @@ from typing import Any
 from accel_magic.frameworks.torch_objects import device_id
 from accel_magic.model.fit import Fit, Option
 from accel_magic.model.units import MIB, format_bytes
-from accel_magic.trials.fit import room
+from accel_magic.trials.fit import heap, room
 from accel_magic.trials.fit.budget import USABLE, Budget, confirm
 from accel_magic.trials.fit.changes import candidates
 from accel_magic.trials.fit.passes import PassError, Passes, Variation
@@ -154,11 +154,14 @@ class _Search:
         for optimizer in optimizers:
             if optimizer.state_bytes is None and not optimizer.state_made(device):
                 self._notes.append(f"The state of `{optimizer.class_name}` is counted as Adam's.")
+        trained = [weight.nbytes for weight in self._passes.weights if weight.requires_grad]
+        limit = heap.threshold()
         return Demands(
             "always" if starts_with_gradients else step.gradients_held,
             step.keeps_variables,
             self._moved + sum(optimizer.state_to_come(device) for optimizer in optimizers),
             max((optimizer.scratch_bytes(device) for optimizer in optimizers), default=0),
+            sum(size for size in trained if size < limit) / (sum(trained) or 1),
         )
 
     def _without_state(
