@@ -146,6 +146,23 @@ def test_an_evaluation_amid_training_has_no_backward_pass(step_of):
     assert step.top_level["scores"] == []
 
 
+def test_an_evaluation_that_keeps_only_numbers_is_measured_with_its_graph(step_of):
+    step = step_of("""
+        total = 0
+        for x, y in loader:
+            loss = net(x).sum()
+            total += loss.item()""")
+    assert run(step) == ([(2, 5, 4)], 0)
+
+
+def test_of_two_optimizers_the_one_that_the_loop_steps_counts(step_of):
+    step = step_of("""
+        plain = torch.optim.SGD(net.parameters())
+        for x, y in loader:
+            net(x).sum().backward(); plain.step()""")
+    assert [optimizer.state_bytes for optimizer in step.optimizers] == [0]
+
+
 @pytest.mark.parametrize(
     ("body", "held"),
     [

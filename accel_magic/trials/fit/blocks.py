@@ -12,6 +12,8 @@ from accel_magic.trials.fit.slicing import Slice, statements_in
 from accel_magic.trials.fit.statements import Reader, called_name, calls_in
 from accel_magic.trials.fit.step import GradientsHeld, UnmeasurableError
 
+_DETACHING = ("detach", "item", "data", "tolist", "argmax", "size", "shape")
+
 
 class Block(NamedTuple):
     """A loop's body, or else a function's or a cell's."""
@@ -95,6 +97,22 @@ def replayed(block: Block) -> Slice:
     if any(ast.unparse(c.func) == "next" for s in sliced.body for c in calls_in(s)):
         raise UnmeasurableError("it would take a batch from your iterator, with `next`")
     return sliced
+
+
+def collects_graphs(block: Block) -> bool:
+    """Whether an evaluation loop adds its results to something, without detaching them."""
+    attached: set[str] = set()
+    for statement in filter(block.sinks.__contains__, block.statements):
+        is_detached = any(
+            isinstance(node, ast.Compare) or getattr(node, "attr", None) in _DETACHING
+            for node in ast.walk(statement)
+        )
+        follows = block.reader.runs_model(statement) or attached & slicing.reads(statement)
+        if follows and not is_detached:
+            if slicing.changed_by(statement) or isinstance(statement, ast.AugAssign):
+                return isinstance(block.node, slicing.LOOPS)
+            attached |= slicing.bound_in([statement])
+    return False
 
 
 def gradients_held(block: Block) -> tuple[GradientsHeld, bool]:

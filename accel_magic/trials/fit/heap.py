@@ -51,7 +51,8 @@ def holes() -> int:
     """
     library = ctypes.CDLL(None)
     library.malloc.restype = library.sbrk.restype = ctypes.c_size_t
-    end, size, blocks = library.sbrk(ctypes.c_long(0)), max(threshold() // 4, MIB), []
+    end, size = library.sbrk(ctypes.c_long(0)), max(threshold() // 4, MIB)
+    blocks: list[int] = []
     try:
         while len(blocks) < _MOST_PROBES:
             blocks.append(library.malloc(ctypes.c_size_t(size)))

@@ -10,6 +10,7 @@ from accel_magic.model.workload import Workload
 from accel_magic.program.stacks import is_library, module_of
 from accel_magic.program.workload import loops, models
 from accel_magic.program.workload.failed_frames import FailedFrames
+from accel_magic.program.workload.values import is_a
 from accel_magic.trials.fit import blocks, slicing
 from accel_magic.trials.fit.inputs import read_inputs
 from accel_magic.trials.fit.optimizers import read_optimizers
@@ -31,7 +32,7 @@ def capture_loop(entries: Entries, failed: FailedFrames, workload: Workload) -> 
     in_update = workload.phase in ("backward", "optimizer")
     block = blocks.find_block(frames, in_forward=workload.phase == "forward", in_update=in_update)
     workload = loops.read(failed, workload._replace(phase="forward"))
-    if not block.training and workload.keeps_graphs and failed.filled():
+    if not block.training and workload.keeps_graphs and blocks.collects_graphs(block):
         raise UnmeasurableError(
             "this loop keeps every batch's graph, whatever its size. Run it under `torch.no_grad()`"
         )
@@ -51,7 +52,9 @@ def capture_loop(entries: Entries, failed: FailedFrames, workload: Workload) -> 
     }
     reached = reach(values.values())
     held, is_last = blocks.gradients_held(block) if block.training else ("never", False)
-    optimizers = read_optimizers(failed, models.optimizers_in(failed), filter(is_weight, reached))
+    named = (block.reader.value(node) for node in ast.walk(block.node))
+    candidates = [*(v for v in named if is_a(v, "torch.Optimizer")), *models.optimizers_in(failed)]
+    optimizers = read_optimizers(failed, candidates, filter(is_weight, reached))
     assigned = slicing.bound_in(body) | set(inputs.batch).intersection(block.reader.own)
     return Step(
         "torch",

@@ -16,7 +16,7 @@ from accel_magic.model.units import shorten
 from accel_magic.program.workload.values import is_a
 from accel_magic.trials.fit.allocations import mark_backward, recording
 from accel_magic.trials.fit.prediction import Event, Timeline
-from accel_magic.trials.fit.reach import is_module, is_tensor, is_weight, names_in, reach
+from accel_magic.trials.fit.reach import globals_in, is_module, is_tensor, is_weight, reach
 from accel_magic.trials.fit.slicing import BACKWARD
 from accel_magic.trials.fit.state import Snapshot
 from accel_magic.trials.fit.step import Step, UnmeasurableError, is_out_of_memory
@@ -32,12 +32,13 @@ class PassError(UnmeasurableError):
 class Passes:
     def __init__(self, step: Step, variables: dict[str, Any]) -> None:
         self._step, self._variables = step, variables
-        names = sorted(names_in(step.code) - set(step.batch) - set(step.assigned))
+        names = sorted(globals_in(step.code) - set(step.batch) - set(step.assigned))
         self._roots = [variables.get(name) for name in names]
         self.objects = reach(self._roots)
         self.modules = [value for value in self.objects if is_module(value)]
         self.weights = [value for value in self.objects if is_weight(value)]
         self.device = step.device or _device_of(self.weights)
+        self.trained: set[int] = set()  # the ids of the weights that got a gradient
         self.sizes_run: set[int] = set()
         self.trains = step.trains  # until a pass shows whether `backward` is reached
         self.has_autocast = False
@@ -64,6 +65,7 @@ class Passes:
 
     def run(self, size: int, vary: Variation | None = None, ballast: int = 0) -> Timeline | None:
         """None if memory ran out. `ballast` is held meanwhile, for what a real step would hold."""
+        self.trained: set[int] = set()  # the ids of the weights that got a gradient
         self.sizes_run.add(size)
         with no_collections():  # an old tensor's release would be recorded as the step's
             try:
@@ -103,6 +105,7 @@ class Passes:
                 namespace.update({name: make(size) for name, make in self._step.batch.items()})
                 exec(self._step.code, namespace)
         self._has_run, self.trains = True, gradients.started
+        self.trained |= gradients.counted
         return Timeline(size, events, gradients.bytes)
 
     def _see(self, layer: Any, inputs: tuple[Any, ...], size: int) -> None:
@@ -151,7 +154,7 @@ class _Gradients:
         self.bytes, self.started = 0, False
         self._device, self._stack = device, stack
         self._watched: set[int] = set()
-        self._counted: set[int] = set()
+        self.counted: set[int] = set()
         for weight in weights:
             self._watch(weight)
 
@@ -169,9 +172,9 @@ class _Gradients:
 
     def _drop(self, leaf: Any) -> None:
         gradient, leaf.grad = leaf.grad, None
-        is_new = id(leaf) not in self._counted and is_a(leaf, "torch.Parameter")
+        is_new = id(leaf) not in self.counted and is_a(leaf, "torch.Parameter")
         if is_new and leaf.device == self._device and gradient is not None:
-            self._counted.add(id(leaf))
+            self.counted.add(id(leaf))
             self.bytes += (gradient._values() if gradient.is_sparse else gradient).nbytes
         del gradient
         mark_backward(self.bytes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dis
 import functools
 import sys
 from collections.abc import Iterable, Iterator
@@ -29,9 +30,11 @@ _RECORDS = (
 )
 
 
-def names_in(code: CodeType) -> set[str]:
-    inner = (names_in(c) for c in code.co_consts if type(c) is CodeType)
-    return set(code.co_names).union(*inner)
+@functools.lru_cache(256)
+def globals_in(code: CodeType) -> frozenset[str]:
+    """The top-level names that it uses. Its `co_names` also has the names of attributes."""
+    own = (i.argval for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "_NAME")))
+    return frozenset(own).union(*(globals_in(c) for c in code.co_consts if type(c) is CodeType))
 
 
 def is_users_function(value: Any) -> bool:
@@ -71,7 +74,7 @@ def _held_by(value: Any) -> Iterator[object]:
     elif kind is FunctionType:
         yield stored(value).get("__wrapped__")
         if is_users_function(value):
-            yield from map(value.__globals__.get, names_in(value.__code__))
+            yield from map(value.__globals__.get, globals_in(value.__code__))
             yield from (value.__defaults__, value.__closure__)
     elif kind.__name__ == "cell":
         with contextlib.suppress(ValueError):  # it is empty

@@ -52,16 +52,17 @@ class _Search:
         self._in_ram = self._device.type == "cpu"
         kept = [*passes.modules, *passes.weights]
         self._left = room.leftovers(step.assigned, step.top_level, kept, device_id(self._device))
-        gradients = (weight.grad for weight in passes.weights if weight.grad is not None)
-        self._gradient_bytes = step.trains * sum(
-            g.nbytes for g in gradients if g.device == self._device and not g.is_sparse
-        )
         self._free = self._read_free().bytes
         self._sizes = trial_sizes(step.batch_size)
         self._notes: list[str] = []
 
     def _read_free(self) -> room.Free:
         return room.free_in_ram(self._host) if self._in_ram else room.free_on_card(self._device)
+
+    def _gradient_bytes(self) -> int:
+        """Of the gradients that exist now, and that a rerun replaces."""
+        gradients = (w.grad for w in self._passes.weights if id(w) in self._passes.trained)
+        return sum(g.nbytes for g in gradients if g is not None and not g.is_sparse)
 
     def run(self) -> Fit:
         step, passes, left = self._step, self._passes, self._left
@@ -75,7 +76,8 @@ class _Search:
                 changed.append((change, how, _predict(self._climb(vary, f"with {change}"))))
             except PassError as error:
                 self._notes.append(f"With {change}, {error}.")
-        free, reusable = self._read_free(), left.bytes + self._gradient_bytes  # kernels take some
+        free = self._read_free()  # again, since the kernels that were loaded take some
+        reusable = left.bytes + self._gradient_bytes()
         total = free.bytes + self._moved + reusable
         budget = Budget(total * USABLE[self._device.type], self._in_ram, free.holes)
         if prediction and not self._in_ram:
@@ -149,7 +151,7 @@ class _Search:
 
     def _demands(self) -> Demands:
         step, device = self._step, self._device
-        starts_with_gradients = step.clears_gradients_last and self._gradient_bytes
+        starts_with_gradients = step.clears_gradients_last and self._gradient_bytes()
         optimizers = step.optimizers if self._passes.trains else ()
         for optimizer in optimizers:
             if optimizer.state_bytes is None and not optimizer.state_made(device):

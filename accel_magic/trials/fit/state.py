@@ -18,9 +18,9 @@ from accel_magic.trials.fit.backups import TensorBackups
 from accel_magic.trials.fit.reach import (
     CONTAINERS,
     MOST_ITEMS,
+    globals_in,
     is_tensor,
     is_users_function,
-    names_in,
 )
 
 _ABSENT = object()
@@ -69,7 +69,7 @@ def _saved(value: Any) -> Iterator[Callable[[], object]]:
         if value.is_leaf:
             yield partial(_reset_tensor, value, value.data, value.grad)
     elif is_users_function(value):
-        for name in names_in(value.__code__):
+        for name in globals_in(value.__code__):
             yield partial(_rebind, value.__globals__, name, value.__globals__.get(name, _ABSENT))
     elif kind is CellType:
         with contextlib.suppress(ValueError):  # it is empty

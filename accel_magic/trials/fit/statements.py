@@ -16,7 +16,6 @@ from accel_magic.trials.fit.reach import (
     is_tensor,
     is_users_function,
     is_weight,
-    names_in,
     reach,
 )
 from accel_magic.trials.fit.slicing import BACKWARD, path_of, root_of
@@ -117,7 +116,7 @@ class Reader:
             return type(self.value(context)).__name__ in _CONTEXTS
         helpers = filter(is_users_function, reach([self.value(context.func)])[:2])
         names = {called_name(context), getattr(self.value(context.func), "__name__", "")}
-        return not _CONTEXTS.isdisjoint(names.union(*(names_in(f.__code__) for f in helpers)))
+        return not _CONTEXTS.isdisjoint(names.union(*(f.__code__.co_names for f in helpers)))
 
     def evaluation_sinks(
         self, block: Sequence[ast.stmt], anchor: ast.stmt
