@@ -3,7 +3,6 @@
 Linux only. Each model gets a new kernel, with malloc as it comes and a limit on address space.
 """
 
-import bisect
 import sys
 import tempfile
 
@@ -53,8 +52,10 @@ def measure(kernel, model):
     fit_s = seconds(lambda: found.update(fits.fit(kernel)))
     given = found["options"][0]["largest_batch"]
     ran = kernel.evaluate(f"runs({given})")
-    sizes = range(given + 1, 2 * given)
-    largest = given + bisect.bisect(sizes, False, key=lambda n: not kernel.evaluate(f"runs({n})"))
+    # From above, since a batch can run where a smaller one does not.
+    sizes = range(given * 8 // 5, 0, -1)
+    largest = next(size for size in sizes if kernel.evaluate(f"runs({size})"))
+    assert largest < sizes[0]
     kernel.run("__import__('resource').setrlimit(9, (-1, -1))")
     step_s = seconds(lambda: kernel.run(f"train({BATCH_SIZE}, 1)"))
     return given, ran, largest, fit_s, step_s

@@ -36,7 +36,7 @@ def fit_json(fit: Fit) -> Json:
 def fit_view(fit: Fit, *, released: bool, fixable: bool) -> View:
     """`released` is whether the last error's frames were released to make room."""
     top = max(option.largest_batch for option in fit.options) or 1
-    rows = [_row(option, top) for option in fit.options]
+    rows = [_row(option, fit.options[0], top) for option in fit.options]
     title, subject = _title(fit), _subject(fit)
     notes = [*_advice(fit), *fit.notes]
     remarks = [_what_ran(fit)]
@@ -51,11 +51,13 @@ def fit_view(fit: Fit, *, released: bool, fixable: bool) -> View:
     return View(lines, "fit", dict(context))
 
 
-def _row(option: Option, top: int) -> _Row:
+def _row(option: Option, first: Option, top: int) -> _Row:
     batch = f"{option.largest_batch:,}" if option.largest_batch else "none"
     peak = format_bytes(option.peak_bytes) if option.peak_bytes is not None else "more"
     change = f"with {option.change}" if option.change else "as it stands"
-    return _Row(batch, peak, change, option.how, option.largest_batch / top)
+    is_useless = option.change and option.largest_batch <= first.largest_batch
+    how = "no gain" if is_useless else option.how
+    return _Row(batch, peak, change, how, option.largest_batch / top)
 
 
 def _title(fit: Fit) -> str:

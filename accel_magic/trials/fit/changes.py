@@ -30,7 +30,8 @@ def candidates(step: Step, passes: Passes) -> Iterator[Candidate]:
             checkpointed.vary(stack)
             mixed.vary(stack)
 
-        yield Candidate("mixed precision and gradient checkpointing", "both of those", both)
+        how = f"{mixed.how}, and {checkpointed.how}"
+        yield Candidate("mixed precision and gradient checkpointing", how, both)
 
 
 def _half_precision(device: Any) -> str | None:

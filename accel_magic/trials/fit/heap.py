@@ -14,7 +14,7 @@ import sys
 from accel_magic.model.units import MIB
 from accel_magic.trials.fit.prediction import Demands, Prediction
 
-_WASTE = 1.3  # of the activations in the heap
+_WASTE = 1.15  # of the activations in the heap
 _MOST_WASTE = 0.8  # of the peak
 _GRADIENTS_WASTE = 0.2
 _HIGHEST_THRESHOLD = 32 * MIB  # glibc raises its threshold to this as blocks are freed

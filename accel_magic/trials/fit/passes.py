@@ -65,7 +65,6 @@ class Passes:
 
     def run(self, size: int, vary: Variation | None = None, ballast: int = 0) -> Timeline | None:
         """None if memory ran out. `ballast` is held meanwhile, for what a real step would hold."""
-        self.trained: set[int] = set()  # the ids of the weights that got a gradient
         self.sizes_run.add(size)
         with no_collections():  # an old tensor's release would be recorded as the step's
             try:
