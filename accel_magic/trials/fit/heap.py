@@ -16,7 +16,7 @@ from accel_magic.trials.fit.prediction import Demands, Prediction
 
 _WASTE = 1.15  # of the activations in the heap
 _MOST_WASTE = 0.8  # of the peak
-_GRADIENTS_WASTE = 0.2
+_GRADIENTS_WASTE, _UPDATE_WASTE = 0.2, 0.7
 _HIGHEST_THRESHOLD = 32 * MIB  # glibc raises its threshold to this as blocks are freed
 _MOST_PROBES = 4096
 
@@ -32,8 +32,9 @@ def need(prediction: Prediction, demands: Demands, batch: int, holes: int) -> in
     peak, small = prediction.peak_bytes(batch, demands), prediction.peak_below(batch, threshold())
     waste = min(_WASTE * small, _MOST_WASTE * peak)
     # The heap does not shrink, so its highest level adds to that of the mapped blocks.
-    updating = (prediction.gradient_bytes + demands.update_bytes) * demands.small_share
-    heap = max(small + waste, updating * (1 + _GRADIENTS_WASTE), holes)
+    updating = prediction.gradient_bytes * (1 + _GRADIENTS_WASTE)
+    updating += demands.update_bytes * (1 + _UPDATE_WASTE)
+    heap = max(small + waste, updating * demands.small_share, holes)
     return round(max(peak + waste, prediction.peak_bytes(batch, demands, threshold()) + heap))
 
 
@@ -51,7 +52,7 @@ def holes() -> int:
     """
     library = ctypes.CDLL(None)
     library.malloc.restype = library.sbrk.restype = ctypes.c_size_t
-    end, size = library.sbrk(ctypes.c_long(0)), max(threshold() // 4, MIB)
+    end, size = library.sbrk(ctypes.c_long(0)), max(threshold() // 16, MIB)
     blocks: list[int] = []
     try:
         while len(blocks) < _MOST_PROBES:
