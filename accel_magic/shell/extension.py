@@ -12,6 +12,7 @@ from accel_magic.shell.config import Accel, strict_config_magic
 from accel_magic.shell.errors import Errors
 from accel_magic.shell.hooks import GREETING, Hooks, inside_cell
 from accel_magic.shell.output import warn
+from accel_magic.shell.steps import Steps
 
 if TYPE_CHECKING:
     from accel_magic.shell.live import LiveView
@@ -27,7 +28,9 @@ class Extension:
         self.settings = Accel()
         self.monitor = Monitor(shell.user_ns)
         self.errors = Errors(shell, self.monitor)
+        self.steps = Steps(shell, self.monitor)
         self.hooks = Hooks(shell, self.monitor, self.settings, self.errors)
+        self.hooks.on_step = self.steps.remember
         self.output = self.hooks.output
         self.timeline_when_switched_off: Timeline | None = None
         self._live: LiveView | None = None
@@ -95,6 +98,8 @@ class Extension:
             """Run this cell as usual, chart it, and say where its time went."""
             if not line:
                 self.monitor.time_input()
+            elif line.strip() == cell_magic.MEMORY:
+                self.hooks.profile_memory()
             return cell_magic.run_body(self.shell, line, cell)
 
         for kind, function in (("line", accel), ("cell", accel_cell)):

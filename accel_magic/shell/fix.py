@@ -35,4 +35,7 @@ def fix(extension: Extension, number: str | None, *, as_json: bool) -> None:
 
 
 def _retry(extension: Extension, number: int) -> Retry:
-    return extension.errors.retry(number)
+    extension.errors.latest()  # an error from before we were loaded
+    if name := extension.errors.unexplained_name():
+        raise NoRetry(f"the last error, `{name}`, has no explanation")
+    return extension.errors.retries.write(number)

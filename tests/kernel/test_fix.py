@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.support.messages import H100
+from tests.support.shortages import QUIET, fail
+from tests.support.workloads import TORCH, TORCH_IMPORTS
 
 TOO_WIDE = "grid = np.zeros((50_000, 1000))  # <b>"
 
@@ -59,3 +61,21 @@ torch.save(torch.ones(2), "from_a_card.pt")
     ]
     kernel.run(retry_of(kernel)["code"])
     assert kernel.evaluate("saved.tolist()") == [1, 1]
+
+
+@pytest.mark.heavy
+def test_from_an_error_to_fit_to_fix_to_a_finished_run(start_kernel):
+    kernel, case = start_kernel(**QUIET).load(), TORCH["a batch size from a dict"]
+    kernel.run(TORCH_IMPORTS)
+    assert "`%accel fit` measures" in fail(kernel, case).words
+    estimated = retry_of(kernel)["code"]
+    assert "%accel fix" in kernel.run("%accel fit").text
+    largest = json.loads(kernel.run("%accel fit --json").stdout)["options"][0]["largest_batch"]
+    measured = retry_of(kernel)["code"]
+    assert measured != estimated
+    kernel.run(f"%%accel memory\n{measured}")
+    assert kernel.evaluate(case.done) and largest / 2 < kernel.evaluate("config['bs']") <= largest
+
+    profiled = json.loads(kernel.run("%accel fit --json").stdout)
+    assert profiled["batch_size"] == kernel.evaluate("config['bs']")
+    assert "%accel fix" not in kernel.run("%accel fit").text

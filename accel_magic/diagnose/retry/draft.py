@@ -101,7 +101,7 @@ class Draft:
         code = [*(ast.parse(text) for text in self.opening), *(s.node for s in running)]
         remade = set().union(*(s.binds for s in running)) - names.reads_of(code)
         own = _FREE.search(failed.source)
-        going = [n for n in release or () if n in remade and n in notebook.defined]
+        going = [n for n in dict.fromkeys(release or ()) if n in remade and n in notebook.defined]
         going = [name for name in going if not (own and name in own[1].split())]
         if release is None or (own and not going):
             return []

@@ -25,7 +25,11 @@ def smaller_size(shortage: Shortage, size: int, reserved: int = 0) -> int:
         progress = _KERAS_PROGRESS if workload.library == "keras" else progress
         needed = held / progress + _LIKE_THE_REQUEST * shortage.requested
         share = min(share, _MARGIN * (room - reserved) / needed)
-    most = max(1, int(size * share))
+    return dividing(size, max(1, int(size * share)))
+
+
+def dividing(size: int, most: int) -> int:
+    """The largest divisor up to `most`, unless that is far below it."""
     divisor = next(n for n in range(min(most, 2**16), 0, -1) if size % n == 0)
     return divisor if 2 * divisor > most else 1 << most.bit_length() - 1
 
