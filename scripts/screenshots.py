@@ -1,11 +1,14 @@
 """Makes the README's pictures in real JupyterLab: `make screenshots`.
 
-The card in them is the tests' stand-in, which `PLAYER` drives as a training run would.
+The live view's card is the tests' stand-in, which `PLAYER` drives as a training run would. The
+error is a real one: the tour's.
 """
 
 import os
 import tempfile
 from pathlib import Path
+
+import nbformat
 
 from tests.support.cards import GIB, Cards, build_library
 from tests.support.kernel import ROOT, environment
@@ -15,7 +18,6 @@ PLAYER = """
 import random, time
 import numpy as np
 from tests.support.cards import GIB, Cards
-from tests.support.messages import own_process_named
 
 cards, chance = Cards(), random.Random(1)
 
@@ -39,12 +41,6 @@ def load_model():
     play(4.2, 0, 0.1)
 
 def train(model, images, batch_size):
-    if batch_size > 100:
-        for step in range(1, 11):
-            play(4.2 + step * 0.92, chance.randint(60, 90), 0.35)
-        play(4.2, 0, 0.1)
-        message = own_process_named(0.39, 14.74, 12.91, 0.19, 0.04)
-        raise RuntimeError(message.partition(": ")[2].replace("GPU 1", "GPU 0"))
     for epoch in range(6):
         for step in range(14):
             play(9.6 + step % 2 * 0.3, chance.randint(84, 99), 0.4)
@@ -55,9 +51,25 @@ CELLS = [
     "%accel watch",
     "images = load_images()",
     "model = load_model()",
-    "train(model, images, batch_size=256)",
     "train(model, images, batch_size=64)",
 ]
+
+
+def take_the_trip(lab, picture):
+    """From the explanation down to the finished run, without the traceback above it."""
+    tour = nbformat.read(ROOT / "notebooks/tour.ipynb", as_version=4).cells
+    trip = [cell.source for cell in tour if cell.id.startswith("trip") and "outputs" in cell][:-1]
+    lab.create("trip.ipynb", "%load_ext accel_magic", *trip)
+    lab.run(*range(len(trip) + 2))
+    lab.output(len(trip) + 1).get_by_text("finished, with a loss").wait_for()
+    lab.page.add_style_tag(
+        content="[data-mime-type='application/vnd.jupyter.stderr'] { display: none }"
+    )
+    lab.page.evaluate("document.querySelector('.jp-WindowedPanel-outer').scrollTop = 0")
+    top = lab.output(3).locator(".jp-OutputArea-output > div", has_text="host-oom").bounding_box()
+    last = lab.cell(len(trip) + 1).bounding_box()
+    height = last["y"] + last["height"] - top["y"]
+    lab.page.screenshot(path=picture, clip={**last, "y": top["y"] - 4, "height": height + 8})
 
 
 def main():
@@ -71,7 +83,7 @@ def main():
         cards.install({"processes": {os.getpid(): int(1.3 * GIB)}})
         env = environment(folder, **cards.environment(build_library(folder)))
         env["PYTHONPATH"] += f"{os.pathsep}{library}"
-        page = {"viewport": {"width": 1020, "height": 1900}, "device_scale_factor": 2}
+        page = {"viewport": {"width": 1020, "height": 2600}, "device_scale_factor": 2}
         with jupyter_lab(browser, folder, env, **page) as lab:
             lab.create("train.ipynb", *CELLS)
             lab.page.add_style_tag(content=".jp-OutputArea-output { padding: 10px }")
@@ -82,8 +94,9 @@ def main():
             lab.page.wait_for_timeout(37_000)
             outputs = ".jp-OutputArea-output"
             lab.output(1).locator(outputs).screenshot(path=pictures / "watch.png")
-            explanation = lab.output(4).locator(f"{outputs} > div", has_text="device-oom")
-            explanation.screenshot(path=pictures / "explanation.png")
+        cards.install()
+        with jupyter_lab(browser, folder, env, **page) as lab:
+            take_the_trip(lab, pictures / "trip.png")
 
 
 if __name__ == "__main__":

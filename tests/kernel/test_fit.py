@@ -141,18 +141,13 @@ def test_an_evaluation_runs_no_backward_pass(kernel):
     check_largest(kernel, fit(kernel)["options"][0]["largest_batch"], "score(X[:{}]);")
 
 
-def test_a_running_step_can_be_remembered(kernel):
-    kernel.run(f"""{NET}
-import sys, traceback
-from accel_magic.shell.extension import _loaded
-steps = _loaded[id(get_ipython())].steps
-def remember(_): steps.remember(list(traceback.walk_stack(sys._getframe()))[::-1])
-net[0].weight.register_hook(remember)""")
-    count = kernel.run("for x in X[:8].split(4):\n    net(x).sum().backward()").reply[
-        "execution_count"
-    ]
+def test_a_profiled_step_is_measured(kernel):
+    kernel.run(NET)
+    cell = kernel.run("%%accel memory\nfor x in X[:8].split(4):\n    net(x).sum().backward()")
     assert fit(kernel)["batch_size"] == 4
-    assert kernel.evaluate("steps.fitted.execution_count") == count
+    assert (
+        f"In [{cell.reply['execution_count']}] had a batch of 4" in kernel.run("%accel fit").words
+    )
 
 
 def test_where_it_cannot_measure_it_says_why(kernel):

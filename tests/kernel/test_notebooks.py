@@ -27,6 +27,9 @@ def test_a_notebook_runs_and_only_its_marked_cells_are_explained(
                 {"raises-exception", "explained"} & set(cell.metadata.get("tags", []))
             ), cell.source
         assert not [output for output in outputs if output.get("name") == "stderr"], cell.source
+    if path.stem == "tour":
+        (fix,) = [cell for cell in notebook.cells if cell.source == "%accel fix"]
+        assert "+ BATCH_SIZE = " in fix.outputs[0].data["text/plain"]
     if path.stem == "out-of-memory":
         check_that_the_first_fix_is_what_runs_next(notebook.cells)
 
