@@ -83,7 +83,7 @@ def _with_plan(finding: Finding, plan: Plan, shortage: Shortage, *, headline: bo
 
 def _release(shortage: Shortage) -> tuple[str, ...]:
     """The large variables that the cell makes again, which would stay until the new ones exist."""
-    large = (h for h in shortage.holders if h.kind == "variable" and h.bytes >= MIB)
+    large = (h for h in shortage.holders if h.kind == "variable" and h.bytes >= _NOTABLE_BYTES)
     names = (name for holder in large for name in (holder.name, *holder.aliases))
     return tuple(dict.fromkeys(name for name in names if name in shortage.workload.assigned))
 

@@ -58,7 +58,11 @@ def _measured(change: changes.SmallerBatch | changes.InPieces, fitted: Fit) -> C
         raise NoRetry("`%accel fit` found that not even a batch of 1 fits")
     if fitted.retry_batch >= fitted.batch_size:  # something else had filled the memory
         return change
-    return change._replace(size=dividing(fitted.batch_size, fitted.retry_batch))
+    if isinstance(change, changes.SmallerBatch) and change.training and change.library != "torch":
+        return change._replace(
+            size=dividing(fitted.batch_size, fitted.retry_batch)
+        )  # to accumulate
+    return change._replace(size=fitted.retry_batch)
 
 
 def _make(draft: Draft, change: Change) -> str:
