@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from accel_magic.model.changes import Change
 from accel_magic.model.diagnosis import Diagnosis, Location, Share
+
+if TYPE_CHECKING:
+    from accel_magic.model.changes import Change
 
 _MOST_FIXES = 3
 

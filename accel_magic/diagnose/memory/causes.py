@@ -10,7 +10,8 @@ from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind
 from accel_magic.diagnose.memory.device_budget import NOTABLE_HOLDER
 from accel_magic.diagnose.memory.device_fixes import away_from_others, process_shares
 from accel_magic.diagnose.memory.general import smaller_request
-from accel_magic.diagnose.memory.growth import format_rate, growth_change, growth_fix
+from accel_magic.diagnose.memory.growth import format_rate, growth_fix
+from accel_magic.diagnose.memory.growth_changes import growth_change
 from accel_magic.diagnose.memory.pools import GREEDY
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.model.diagnosis import Share

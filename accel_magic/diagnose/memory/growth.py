@@ -8,7 +8,6 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from accel_magic.diagnose.findings import Finding, word
-from accel_magic.model.changes import FEWER_DIGITS, Change, Detach, EachItem
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import NARROWER, Growth, Holder, Holders, itemized
 from accel_magic.model.readings import HOST, device_name
@@ -137,21 +136,7 @@ def format_rate(bytes_per_s: float) -> str:
     return f"{format_bytes(int(60 * bytes_per_s))} a minute"
 
 
-def growth_change(holder: Holder) -> Change | None:
-    """What `growth_fix` advises, where that can be written out."""
-    if holder.weights or holder.form == "figures":
-        return None
-    if holder.graphs:
-        single = holder.layout is not None and not holder.layout.shape
-        return Detach(holder.name, holder.scalars or single)
-    if copy := _copy_for_views(holder):
-        return EachItem(holder.name, copy, "The values are the same.")
-    items = holder.item_layout
-    is_wide = holder.library == "numpy" and items is not None and items.dtype == "float64"
-    return EachItem(holder.name, '.astype("float32")', FEWER_DIGITS) if is_wide else None
-
-
-def _copy_for_views(holder: Holder) -> str | None:
+def copy_for_views(holder: Holder) -> str | None:
     """How to copy an item, where the items are small views of large arrays."""
     items = holder.item_layout
     own = math.prod(items.shape) * (items.item_bytes or 0) * (holder.length or 0) if items else 0
@@ -179,7 +164,7 @@ def growth_fix(holder: Holder | None) -> str:
         )
     if holder.layout:
         return f"if this cell is filling {holder.label}, memory stops growing once that is full"
-    if copy := _copy_for_views(holder):
+    if copy := copy_for_views(holder):
         return (
             f"add `{copy}` to what you put in {holder.label}: each item is a view, which keeps the"
             " whole array that it was cut from"

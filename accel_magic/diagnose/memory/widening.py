@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.source import parse_quietly
-from accel_magic.model.changes import Float32Line
 from accel_magic.model.holders import Holder, Layout, itemized
 from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_bytes
@@ -59,12 +58,11 @@ class Widening(NamedTuple):
         )
         if room is not None and self.bytes // 2 > room:
             return [in_slices]
-        change = Float32Line(self.operand)
         if self.in_place:
             text = f"compute in float32, which takes {half}: `{self.in_place}`"
         else:
             text = f'compute with `{self.operand}.astype("float32")`, which takes {half}'
-        return [Fix(FixKind.NARROWER_DTYPE, text, self.in_place, change), in_slices]
+        return [Fix(FixKind.NARROWER_DTYPE, text, self.in_place), in_slices]
 
 
 def layouts(holders: Iterable[Holder], line: Line | None) -> dict[str, Layout]:

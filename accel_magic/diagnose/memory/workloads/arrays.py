@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.findings import Fix, FixKind
-from accel_magic.diagnose.memory.growth import growth_change, growth_fix
+from accel_magic.diagnose.memory.growth import growth_fix
+from accel_magic.diagnose.memory.growth_changes import growth_change
 from accel_magic.diagnose.memory.holders import too_wide
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.memory.widening import widening_on
 from accel_magic.diagnose.memory.workloads.plan import Plan
-from accel_magic.model.changes import Convert
+from accel_magic.model.changes import Convert, Float32Line
 from accel_magic.model.holders import NARROWER, itemized
 from accel_magic.model.units import format_bytes
 
@@ -22,7 +23,12 @@ def plan(shortage: Shortage) -> Plan | None:
     if made is None or made.bytes != shortage.requested:
         return _joining(shortage)
     title = f"`{made.operand}` does not fit {shortage.place} as float64"
-    return Plan(title, made.fixes(shortage.room), [made.finding])
+    change = Float32Line(made.operand)
+    fixes = [
+        fix._replace(change=change) if fix.kind is FixKind.NARROWER_DTYPE else fix
+        for fix in made.fixes(shortage.room)
+    ]
+    return Plan(title, fixes, [made.finding])
 
 
 def _joining(shortage: Shortage) -> Plan | None:
