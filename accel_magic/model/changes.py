@@ -29,13 +29,13 @@ class Detach(NamedTuple):
 
 
 class InPieces(NamedTuple):
-    whole: str  # the expression that the model was called with
+    whole: tuple[str, ...]  # the model's arguments that have a row for each sample
     size: int
     keeps_graphs: bool
 
 
 class Float32Line(NamedTuple):
-    operand: str
+    operands: tuple[str, ...]
 
 
 class EachItem(NamedTuple):

@@ -8,6 +8,7 @@ from accel_magic.model.units import format_bytes
 HolderKind = Literal["variable", "traceback", "output", "unaccounted"]
 Form = Literal["array", "table", "model", "optimizer", "container", "figures", "object"]
 TRACEBACK = "traceback"
+EXACT_IN_FLOAT32 = 2**24  # above that it skips whole numbers
 NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
 
 

@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     setting: Setting | None = None
     accumulation: int = 1
     tokens: int | None = None  # of each sample, where it is text
-    whole: str | None = None  # the expression that was passed as it is, in no loop
+    whole: tuple[str, ...] = ()  # the arguments that were passed as they are, in no loop
     loader: Feed | None = None
     can_accumulate: bool = True  # where its library has a setting for that
     is_default: bool = False  # the user's code gives no size
@@ -109,6 +109,7 @@ class Workload(NamedTuple):
     beams: int | None = None
     sequences: int | None = None  # that are generated for each prompt
     arrays: Mapping[str, Layout] = {}  # those that the failing line names
+    precise: frozenset[str] = frozenset()  # arrays whose values float32 would spoil
     mentioned: frozenset[str] = frozenset()  # by any of the failing lines
     filled: frozenset[str] = frozenset()  # containers that a loop around them adds to
     assigned: frozenset[str] = frozenset()  # top-level names that the cell gives a value itself

@@ -11,11 +11,12 @@ from typing import Any
 
 from accel_magic.diagnose.names import called, calls_in
 from accel_magic.diagnose.source import parse_quietly
-from accel_magic.model.holders import Layout
+from accel_magic.model.holders import EXACT_IN_FLOAT32, Layout
 from accel_magic.program.source import lines_of
 
 _MOST_CHARACTERS = 5000
 _MOST_ARRAYS = 20
+_SAMPLED = 1000
 
 
 def arrays_named(source: str, variables: Mapping[str, object]) -> dict[str, Layout]:
@@ -47,3 +48,15 @@ def arrays_passed(
             if isinstance(value, ast.Name) and value.id in arrays and name not in assigned:
                 found[name] = arrays[value.id]
     return found
+
+
+def beyond_float32(source: str, variables: Mapping[str, Any]) -> frozenset[str]:
+    """The arrays it names that hold numbers, such as timestamps, too large for float32."""
+    found = set()
+    for name, layout in arrays_named(source, variables).items():
+        array = variables[name]
+        in_ram = type(array) is sys.modules["numpy"].ndarray  # a mapped file would be read
+        if in_ram and layout.shape and array.dtype.kind in "iuf" and array.itemsize >= 4:
+            sample = array.flat[:: max(1, array.size // _SAMPLED)]
+            found |= {name} if (abs(sample) > EXACT_IN_FLOAT32).any() else set()
+    return frozenset(found)

@@ -139,7 +139,8 @@ class Errors:
     def remember(self, diagnosis: Diagnosis) -> None:
         """One that no error gave, for `%accel explain`."""
         self._latest = [diagnosis]
-        self.retries.remember(diagnosis, None)
+        if diagnosis.severity == "error":  # a warning, as during `%accel fit`, leaves the retry
+            self.retries.remember(diagnosis, None)
         self._explained = self._examined = _last_error_identity()
 
     def latest(self) -> list[Diagnosis]:

@@ -58,6 +58,18 @@ def run(loader, phase):
         "rows == 96 and train_dl.batch_size == 2",
         room_mib=200,
     ),
+    "slices cut by hand": Case(
+        _NET + "N = 96\nsteps = len(X) // N",
+        """
+X *= 2; before = X.sum(); rows = 0
+for k in range(steps):
+    part = X[k * N : (k + 1) * N]
+    net(part.to(device)).mean().backward()
+    rows += len(part)""",
+        first=r"`N = \d+` in place of 96",
+        done="rows == 96 and X.std() < 2.1",
+        room_mib=250,
+    ),
     "an evaluation that keeps graphs": Case(
         _NET + "batches = DataLoader(X, batch_size=2)",
         """
@@ -256,6 +268,11 @@ TABLES = {
         "float32",
         "other",
         "scaled.dtype == np.float32 and abs(scaled[-1, -1, -1] - 0.2) < 1e-6",
+    ),
+    "timestamps": Case(
+        "stamps = np.arange(1_600_000_000, 1_650_000_000, dtype=np.int32)",
+        "hours = stamps / 3600",
+        first="too large for float32",
     ),
     "a list that is stacked": Case(
         "def read(n): return np.full((512, 512), n, np.uint8)",

@@ -130,8 +130,33 @@ def test_a_loss_becomes_a_number_unless_a_tensor_is_needed(later, suffix):
 
 
 def test_pieces_keep_the_rest_of_the_line():
-    code = retry(changes.InPieces("X.to(d)", 9, False), "y = net(X.to(d)).logits.argmax(1)  # !")
+    code = retry(changes.InPieces(("X.to(d)",), 9, False), "y = net(X.to(d)).logits.argmax(1)  # !")
     assert code == "y = torch.cat([net(part).logits for part in X.to(d).split(9)]).argmax(1)"
+
+
+def test_each_input_is_cut_alike():
+    code = retry(changes.InPieces(("a", "**b"), 9, False), "y = net(a, fast=1, **b).logits  # !")
+    assert code == (
+        "y = torch.cat([net(a[part], fast=1, **{name: rows[part] for name, rows in b.items()})"
+        ".logits for part in torch.arange(len(a)).split(9)])"
+    )
+
+
+def test_only_the_value_with_a_graph_is_detached_in_a_dict_of_lists():
+    cell = "for x in dl:\n    log['a'].append(f(x).item())\n    log['b'].append(g(x))  # !"
+    code = retry(changes.Detach("log", False), "log = defaultdict(list)", cell)
+    assert code == f"log = defaultdict(list)\n{cell}".replace("(x))  # !", "(x).detach())")
+
+
+def test_two_arrays_on_one_line_are_both_narrowed():
+    code = retry(changes.Float32Line(("a", "b")), "a, b = a / 255, b / 255  # !")
+    assert code == 'a, b = a.astype("float32") / 255, b.astype("float32") / 255'
+
+
+def test_an_encoder_inside_a_pipeline_is_set_where_it_is():
+    made = "hot = OneHotEncoder(sparse_output=False)\npipe = make_pipeline(hot, Ridge())"
+    code = retry(changes.SparseEncoder(), made, "pipe.fit(X, y)  # !")
+    assert code == "hot.set_params(sparse_output=True)\npipe.fit(X, y)"
 
 
 @pytest.mark.parametrize(
@@ -155,7 +180,8 @@ def test_pieces_keep_the_rest_of_the_line():
         ),
         (changes.KeepSparse(), ["a = m.toarray()  # !\nb = a * a"], "line 2 may need a dense"),
         (changes.TO_THE_CPU, ["a = pickle.load(f)  # !"], "no single call"),
-        (changes.InPieces("X", 9, False), ["y = net(X, mask=m)  # !"], "more than one input"),
+        (changes.InPieces(("X", "m"), 9, False), ["y = net(X, mask=m)  # !"], "several results"),
+        (changes.KeepSparse(), ["a = m.toarray()  # !\nGaussianNB().fit(a)"], "needs a dense"),
         (changes.UsersChoice("it is yours"), ["a  # !"], "it is yours"),
     ],
 )

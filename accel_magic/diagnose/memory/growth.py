@@ -159,8 +159,8 @@ def growth_fix(holder: Holder | None) -> str:
         return f"store `loss.item()` in {holder.label}: `loss` itself keeps its step's graph"
     if holder.graphs:
         return (
-            f"store `loss.item()` in {holder.label}, or `x.detach().cpu()` for other results: the"
-            " tensor itself keeps its step's graph"
+            f"add `.detach()` to each tensor put in {holder.label}, or `.item()` to a loss:"
+            " the tensor itself keeps its step's graph"
         )
     if holder.layout:
         return f"if this cell is filling {holder.label}, memory stops growing once that is full"

@@ -143,7 +143,9 @@ def _fixes(
     if narrower and narrower.bytes <= (room.free if room else _BEYOND_ANY_MACHINE / 16):
         size = format_bytes(narrower.bytes)
         text = f"use {narrower.dtype} if your values allow: that takes {size}"
-        can_write = narrower.dtype == "float32" and array and array.dtype == "float64"
+        can_write = (
+            narrower.dtype == "float32" and location and _FACTORY_CALL.search(location.source)
+        )
         fixes.append(Fix(FixKind.NARROWER_DTYPE, text, change=_AS_FLOAT32 if can_write else None))
     fixes.append(_in_pieces(array, room, evidence))
     return fixes

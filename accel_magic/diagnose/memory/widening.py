@@ -58,6 +58,8 @@ class Widening(NamedTuple):
         )
         if room is not None and self.bytes // 2 > room:
             return [in_slices]
+        if self.dtype in ("int32", "uint32"):
+            half += " and suits values below 16 million"
         if self.in_place:
             text = f"compute in float32, which takes {half}: `{self.in_place}`"
         else:
@@ -73,16 +75,21 @@ def layouts(holders: Iterable[Holder], line: Line | None) -> dict[str, Layout]:
 
 
 def widening_on(source: str, arrays: Mapping[str, Layout]) -> Widening | None:
+    """The largest."""
+    return max(widenings_on(source, arrays), key=lambda found: found.values, default=None)
+
+
+def widenings_on(source: str, arrays: Mapping[str, Layout]) -> list[Widening]:
     tree = parse_quietly(source) if arrays else None
-    for node in ast.walk(tree) if tree else ():  # the outermost first
+    found: dict[str, Widening] = {}
+    for node in ast.walk(tree) if tree else ():
         made = _value(node, arrays) if isinstance(node, ast.BinOp | ast.Call) else None
-        if made and made.operand and made.dtype == "float64":
+        if tree and made and made.operand and made.dtype == "float64":
             shape, dtype, _ = arrays[made.operand]
             if dtype and _WIDTHS[dtype] < 8:
-                steps = in_place(tree.body[-1], made.operand) if tree else None
-                rewritten = "; ".join(steps) if steps else None
-                return Widening(made.operand, dtype, math.prod(shape), rewritten)
-    return None
+                steps = "; ".join(in_place(tree.body[-1], made.operand) or ()) or None
+                found[made.operand] = Widening(made.operand, dtype, math.prod(shape), steps)
+    return list(found.values())
 
 
 def _value(node: ast.AST, arrays: Mapping[str, Layout]) -> _Value | None:

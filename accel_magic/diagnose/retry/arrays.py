@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from accel_magic.diagnose import names
 from accel_magic.diagnose.memory.widening import in_place
@@ -11,6 +12,9 @@ from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.diagnose.retry.gradients import added_to
 from accel_magic.model.changes import FEWER_DIGITS, Convert, EachItem, Float32Line, Keyword
 
+_NEEDS_DENSE = re.compile(
+    r"Gaussian\w+|HistGradient\w+|\w+DiscriminantAnalysis|\w*PCA|Sequential|Model"
+)
 _TAKES_SPARSE = {"fit", "predict", "predict_proba", "score", "transform", "fit_transform", "print"}
 _TAKES_SPARSE |= {"fit_predict", "train_test_split", "cross_val_score", "DMatrix"}
 
@@ -18,11 +22,18 @@ _TAKES_SPARSE |= {"fit_predict", "train_test_split", "cross_val_score", "DMatrix
 def float32_line(draft: Draft, change: Float32Line) -> str:
     place = draft.deepest()
     cell, statement = place.cell, place.statement
-    steps = in_place(statement, change.operand, cell.text)
-    if steps is None:
-        raise NoRetry("this line is more than a chain of arithmetic on one array")
-    draft.edit(cell, cell.replace(statement, cell.separator(cell.indent(statement)).join(steps)))
-    return f"The line is computed in float32, in place. {FEWER_DIGITS}"
+    if steps := in_place(statement, change.operands[0], cell.text):
+        draft.edit(
+            cell, cell.replace(statement, cell.separator(cell.indent(statement)).join(steps))
+        )
+        return f"The line is computed in float32, in place. {FEWER_DIGITS}"
+    lefts = [node.left for node in ast.walk(statement) if isinstance(node, ast.BinOp)]
+    operands = [left for left in lefts if getattr(left, "id", None) in change.operands]
+    if len(operands) < len(change.operands) or hasattr(statement, "body"):
+        raise NoRetry("this line is more than arithmetic on arrays")
+    for operand in operands:
+        draft.edit(cell, cell.add_suffix(operand, '.astype("float32")'))
+    return f"The line is computed in float32. {FEWER_DIGITS}"
 
 
 def each_item(draft: Draft, change: EachItem) -> str:
@@ -70,18 +81,35 @@ def sparse_encoder(draft: Draft) -> str:
     failed, makers = draft.notebook.failed, []
     for cell, scope in {place.cell: place.scope, failed: failed.tree}.items():
         makers += [(cell, c) for c in names.calls_in(scope) if names.called(c) == "OneHotEncoder"]
-    used = (call.func for call in place.calls("transform", "fit_transform"))
-    name = next((names.root_of(function) for function in used), None)
-    made = draft.notebook.definition(name) if name else None
+    statements = draft.notebook.mentioning("OneHotEncoder(")
+    made = [s for s in statements if _makes_encoder(s.node) and s.binds <= _used_by(draft)]
     if len(makers) == 1:
         cell, call = makers[0]
         draft.edit(cell, cell.set_keyword(call, "sparse_output", "True"))
-    elif made and list(map(names.called, names.calls_in(made.node)))[-1:] == ["OneHotEncoder"]:
-        draft.opening.append(f"{name}.set_params(sparse_output=True)")
+    elif made and not makers:
+        for name in sorted(set().union(*(statement.binds for statement in made))):
+            draft.opening.append(f"{name}.set_params(sparse_output=True)")
     else:
         raise NoRetry("the place that makes the encoder was not found")
-    _require_sparse_uses(place.scope, place.statement, place.calls("transform", "fit_transform"))
+    _require_sparse_uses(draft, place.calls("transform", "fit_transform"))
     return "The encoder gives a SciPy sparse matrix with the same values, in place of an array."
+
+
+def _makes_encoder(node: ast.stmt) -> bool:
+    match node:
+        case ast.Assign(targets=[ast.Name()], value=ast.Call() as call):
+            fitted = getattr(call.func, "value", None) if names.called(call) == "fit" else call
+            return isinstance(fitted, ast.Call) and names.called(fitted) == "OneHotEncoder"
+    return False
+
+
+def _used_by(draft: Draft) -> set[str]:
+    """The names that the failed statement reads, also through a pipeline."""
+    found = list(names.reads(draft.failing.node))
+    for name in found:  # it grows on the way
+        if source := draft.notebook.definition(name, draft.failing):
+            found += names.reads(source.node).difference(found)
+    return set(found)
 
 
 def keep_sparse(draft: Draft) -> str:
@@ -89,13 +117,19 @@ def keep_sparse(draft: Draft) -> str:
     calls = place.calls("toarray", "todense")
     if len(calls) != 1 or not isinstance(method := calls[0].func, ast.Attribute):
         raise NoRetry("the line has no single call of `toarray`")
-    _require_sparse_uses(place.scope, place.statement, calls)
+    _require_sparse_uses(draft, calls)
     draft.edit(place.cell, place.cell.replace(calls[0], f"{place.cell.text(method.value)}"))
     return "The matrix stays sparse: the same values, but a SciPy matrix in place of an array."
 
 
-def _require_sparse_uses(scope: ast.AST, statement: ast.stmt, made: list[ast.Call]) -> None:
+def _require_sparse_uses(draft: Draft, made: list[ast.Call]) -> None:
     """`*` means something else for a sparse matrix, so only an estimator may get it."""
+    place = draft.deepest()
+    scope, statement = place.scope, place.statement
+    sources = (draft.notebook.definition(name) for name in names.reads(scope))
+    for call in names.calls_in(scope, *(source.node for source in sources if source)):
+        if _NEEDS_DENSE.fullmatch(names.called(call)):
+            raise NoRetry(f"`{names.called(call)}` needs a dense array")
     kept = names.binds(statement) if getattr(statement, "value", None) in made else set()
     for parent in ast.walk(scope):
         for node in ast.iter_child_nodes(parent):

@@ -10,6 +10,7 @@ from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.diagnose.retry.notebook import Place
 from accel_magic.model.changes import Detach, InPieces
 
+_LEAVE_THE_GRAPH = {"item", "detach", "numpy", "tolist", "float", "int", "len"}
 _LOOPS = (ast.For, ast.While)
 _TAKES_TENSORS = {"stack", "cat", "tensor", "item", "cpu", "detach", "numpy", "mean", "tolist"}
 
@@ -55,10 +56,13 @@ def detach(draft: Draft, change: Detach) -> str:
     draft.was_under_way = True
     for place in reversed(draft.places()):
         loop = next((node for node in place.running if isinstance(node, _LOOPS)), None)
-        if loop and (stored := added_to(loop, change.container)):
+        added = added_to(loop, change.container) if loop else []
+        if loop and (stored := [value for value in added if not _is_plain(value)]):
             break
     else:
         raise NoRetry(f"the line that adds to `{change.container}` was not found")
+    if stored[1:]:
+        raise NoRetry(f"`{change.container}` gets several values, and not all may be tensors")
     uses = [c for c in names.calls_in(place.scope) if change.container in names.reads(c)]
     if "backward" in map(names.called, uses):
         raise NoRetry(f"gradients are taken of `{change.container}`")
@@ -73,45 +77,76 @@ def detach(draft: Draft, change: Detach) -> str:
     return f"`{change.container}` gets {kept}."
 
 
+def _is_plain(value: ast.expr) -> bool:
+    return isinstance(value, ast.Constant) or any(
+        names.called(call) in _LEAVE_THE_GRAPH for call in names.calls_in(value)[:1]
+    )
+
+
 def added_to(scope: ast.AST, container: str) -> list[ast.expr]:
     """The values that the code adds to a list or a total."""
     found = []
     for node in ast.walk(scope):
         match node:
             case (
-                ast.Call(ast.Attribute(ast.Name(id=name), "append"), [value])
-                | ast.AugAssign(ast.Name(id=name), ast.Add(), value)
-                | ast.Assign([ast.Name(id=name)], ast.ListComp(value))
+                ast.Call(ast.Attribute(owner, "append"), [value])
+                | ast.AugAssign(owner, ast.Add(), value)
+                | ast.Assign([owner], ast.ListComp(value))
             ):
-                found += [value] * (name == container)
+                found += [value] * (names.root_of(owner) == container)
     if any(isinstance(value, ast.Tuple | ast.Dict | ast.List) for value in found):
         raise NoRetry(f"`{container}` gets several values at once")
     return found
 
 
 def in_pieces(draft: Draft, change: InPieces) -> str:
-    for depth, place in enumerate(draft.places()):  # noqa: B007
-        calls = (c for c in place.calls() if [ast.unparse(a) for a in c.args] == [change.whole])
-        if (call := next(calls, None)) and not call.keywords:
-            break
-    else:
-        raise NoRetry("the model takes more than one input, and which of them to split is unknown")
-    cell, argument = place.cell, call.args[0]
-    result = _tensor_of(call, place.statement)
+    places = draft.places()
+    found = ((n, call) for n, place in enumerate(places) for call in place.calls())
+    depth, call = next(
+        ((n, c) for n, c in found if set(change.whole) <= _arguments(c).keys()), (0, None)
+    )
+    if call is None:
+        raise NoRetry("the call of the model was not found")
+    cell, result = places[depth].cell, _tensor_of(call, places[depth].statement)
+    inputs = {text: node for text, node in _arguments(call).items() if text in change.whole}
     piece = next(name for name in ("part", "piece", "part_") if name not in names.reads(result))
-    whole = cell.text(argument, cell.add_suffix(argument, f".split({change.size})"))
-    (start, end), (first, last) = cell.span(result), cell.span(argument)
-    closing = f" for {piece} in {whole}])"
-    edits = [Edit(start, start, "torch.cat(["), Edit(first, last, piece), Edit(end, end, closing)]
+    (start, end), edits = cell.span(result), []
+    if len(call.args) == len(_arguments(call)) == 1:
+        (argument,) = inputs.values()
+        source = cell.text(argument, cell.add_suffix(argument, f".split({change.size})"))
+        edits += cell.replace(argument, piece)
+    elif call.keywords and result is call:
+        raise NoRetry("the model may give several results, and which to join is unknown")
+    else:
+        for text, node in inputs.items():
+            each = f"{{name: rows[{piece}] for name, rows in {cell.text(node)}.items()}}"
+            edits += (
+                cell.replace(node, each) if text[0] == "*" else cell.add_suffix(node, f"[{piece}]")
+            )
+        source = f"torch.arange({_length(inputs)}).split({change.size})"
+    edits += [Edit(start, start, "torch.cat(["), Edit(end, end, f" for {piece} in {source}])")]
     summary = f"The model gets {change.size:,} rows at a time, and its results are joined"
     if change.keeps_graphs:
         if (result.end_lineno or 0) > result.lineno:
             raise NoRetry("the call is spread over several lines")
-        _switch_gradients_off(draft, draft.places()[: depth + 1])
+        _switch_gradients_off(draft, places[: depth + 1])
         summary += ", without gradients"
     draft.need("torch")
     draft.edit(cell, edits)
     return f"{summary}."
+
+
+def _arguments(call: ast.Call) -> dict[str, ast.expr]:
+    """By their source, with the `**` of a mapping."""
+    given = {ast.unparse(argument): argument for argument in call.args}
+    return given | {"**" * (not k.arg) + ast.unparse(k.value): k.value for k in call.keywords}
+
+
+def _length(inputs: dict[str, ast.expr]) -> str:
+    """As an expression, since the line may run again on another set."""
+    text, node = next(iter(inputs.items()))
+    first = f"next(iter({ast.unparse(node)}.values()))" if text[0] == "*" else text
+    return f"len({first})"
 
 
 def _tensor_of(call: ast.Call, statement: ast.stmt) -> ast.expr:

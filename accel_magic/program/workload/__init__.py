@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from accel_magic.diagnose.phases import from_calls
 from accel_magic.model.workload import Workload
 from accel_magic.program.failures import chain_of, frames_behind, library_calls
-from accel_magic.program.operands import arrays_named
+from accel_magic.program.operands import arrays_named, beyond_float32
 from accel_magic.program.pauses import if_readable
 from accel_magic.program.workload import loading, loops, tables, trainers
 from accel_magic.program.workload.failed_frames import FailedFrames
@@ -26,6 +26,7 @@ def read_workload(error: BaseException | None, cells: Sequence[str]) -> Workload
     if failed.own:
         workload = workload._replace(
             arrays=arrays_named(failed.own[-1].line, failed.own[-1].variables),
+            precise=frozenset().union(*(beyond_float32(f.line, f.variables) for f in failed.own)),
             mentioned=failed.mentioned(),
             filled=failed.filled(),
             assigned=failed.assigned(),

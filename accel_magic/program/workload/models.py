@@ -10,7 +10,7 @@ from typing import Any
 
 from accel_magic.frameworks.kinds import name_of, stored
 from accel_magic.model.workload import Model, Optimizer
-from accel_magic.program.workload.failed_frames import FailedFrames
+from accel_magic.program.workload.failed_frames import FailedFrames, OwnFrame
 from accel_magic.program.workload.values import attribute, is_a, layout
 
 _MOST_MODULES = 20_000
@@ -21,6 +21,10 @@ _STATE |= {"RMSprop": 1, "Adagrad": 1, "SGD": 0, "Adafactor": 0}
 
 def is_module(value: object) -> bool:
     return is_a(value, "torch.Module")
+
+
+def is_inside_model(frame: OwnFrame) -> bool:
+    return is_module(frame.variables.get("self"))
 
 
 def modules_of(model: object) -> list[object]:
@@ -89,8 +93,10 @@ def progress_through(failed: FailedFrames, model: object) -> float:
     """How far the forward pass had come, by the place of the module that was running."""
     places = {id(module): place for place, module in enumerate(modules_of(model))}
     running = (variables.get("self") for variables in failed.library("torch.nn", "_call_impl"))
-    reached = [places[id(module)] for module in running if id(module) in places]
-    return max(0.1, reached[-1] / (len(places) - 1)) if reached and reached[-1] else 1.0
+    inside = [module for module in running if id(module) in places]
+    # A module's own code, such as a loss, mostly comes after its parts.
+    last = max((places[id(part)] for part in modules_of(inside[-1])), default=0) if inside else 0
+    return max(0.1, last / (len(places) - 1)) if last else 1.0
 
 
 def optimizers_in(failed: FailedFrames) -> Iterator[object]:

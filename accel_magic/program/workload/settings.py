@@ -34,7 +34,14 @@ def find_setting(
         return None
     unowned, best = min(ranked, key=lambda entry: entry[0])
     rivals = {s.name if s.is_variable else s.site for _, s in ranked if s.cell == best.cell}
-    return None if owner and unowned and len(rivals) > 1 else best
+    fields = (
+        s.field
+        for _, s in ranked
+        if s.field and s._replace(field=None) == best._replace(field=None)
+    )
+    return (
+        None if owner and unowned and len(rivals) > 1 else best._replace(field=next(fields, None))
+    )
 
 
 def setting_from(failed: FailedFrames, argument: ast.expr, keyword: str, value: int) -> Setting:

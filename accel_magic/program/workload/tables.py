@@ -8,6 +8,7 @@ import pathlib
 import re
 
 from accel_magic.frameworks.kinds import stored
+from accel_magic.model.holders import EXACT_IN_FLOAT32
 from accel_magic.model.workload import Table
 from accel_magic.program.workload.failed_frames import FailedFrames
 from accel_magic.program.workload.models import bytes_of
@@ -80,4 +81,4 @@ def _file(failed: FailedFrames, table: Table) -> Table:
 def _are_decimals(values: tuple[str, ...]) -> bool:
     texts = (value for value in values if not _WHOLE_OR_MISSING.fullmatch(value))
     matches = list(map(_DECIMAL.fullmatch, texts))
-    return bool(matches) and all(matches)
+    return bool(matches) and all(m and abs(float(m[0])) < EXACT_IN_FLOAT32 for m in matches)

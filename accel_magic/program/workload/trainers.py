@@ -11,8 +11,9 @@ from typing import Any
 from accel_magic.frameworks.kinds import stored
 from accel_magic.model.workload import Batch, Feed, Library, Workload
 from accel_magic.program.workload import models
+from accel_magic.program.workload.batches import batch_size_of, feed_of, tokens_of
 from accel_magic.program.workload.failed_frames import FailedFrames
-from accel_magic.program.workload.loops import batch_size_of, feed_of, tokens_of, with_model
+from accel_magic.program.workload.loops import with_model
 from accel_magic.program.workload.settings import find_setting, setting_from, setting_in
 from accel_magic.program.workload.values import arrays_in, attribute, is_a, layout
 
@@ -155,7 +156,9 @@ def read_generation(failed: FailedFrames, workload: Workload) -> Workload:
     return workload._replace(
         model=models.read_model(failed, variables["self"]),
         batch=Batch(
-            found.shape[0], tokens=attribute(config, "max_length"), whole=failed.name_of(prompts)
+            found.shape[0],
+            tokens=attribute(config, "max_length"),
+            whole=tuple(filter(None, [failed.name_of(prompts)])),
         ),
         beams=attribute(config, "num_beams"),
         sequences=attribute(config, "num_return_sequences"),

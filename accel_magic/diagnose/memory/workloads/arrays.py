@@ -7,9 +7,9 @@ from accel_magic.diagnose.memory.growth import growth_fix
 from accel_magic.diagnose.memory.growth_changes import growth_change
 from accel_magic.diagnose.memory.holders import too_wide
 from accel_magic.diagnose.memory.shortage import Shortage
-from accel_magic.diagnose.memory.widening import widening_on
+from accel_magic.diagnose.memory.widening import widenings_on
 from accel_magic.diagnose.memory.workloads.plan import Plan
-from accel_magic.model.changes import Convert, Float32Line
+from accel_magic.model.changes import Convert, Float32Line, UsersChoice
 from accel_magic.model.holders import NARROWER, itemized
 from accel_magic.model.units import format_bytes
 
@@ -19,11 +19,18 @@ _CONVERSIONS = {"numpy": '.astype("{}")', "pandas": '.astype("{}")', "torch": ".
 def plan(shortage: Shortage) -> Plan | None:
     """Only where the widened array is the very one that was refused."""
     location = shortage.evidence.failure.location
-    made = widening_on(location.source, shortage.workload.arrays) if location else None
-    if made is None or made.bytes != shortage.requested:
+    found = widenings_on(location.source, shortage.workload.arrays) if location else []
+    made = next((one for one in found if one.bytes == shortage.requested), None)
+    if made is None:
         return _joining(shortage)
     title = f"`{made.operand}` does not fit {shortage.place} as float64"
-    change = Float32Line(made.operand)
+    if not shortage.workload.precise.isdisjoint(one.operand for one in found):
+        text = (
+            f"work on a slice of `{made.operand}` at a time: its values are too large for float32"
+        )
+        choice = UsersChoice("float32 would change these values")
+        return Plan(title, [Fix(FixKind.SMALLER_REQUEST, text, change=choice)], [made.finding])
+    change = Float32Line(tuple(one.operand for one in found))
     fixes = [
         fix._replace(change=change) if fix.kind is FixKind.NARROWER_DTYPE else fix
         for fix in made.fixes(shortage.room)
@@ -58,6 +65,8 @@ def narrowing(shortage: Shortage) -> list[Fix]:
     wide.sort(key=lambda holder: holder.function is not None)  # a local is made from those
     for holder in wide:
         used = not shortage.workload.mentioned.isdisjoint((holder.name, *holder.aliases))
+        if holder.name in shortage.workload.precise:
+            continue
         if not (holder.layout and (used or holder is shortage.holders[0])):
             continue
         narrower, conversion = (

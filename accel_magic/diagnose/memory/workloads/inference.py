@@ -11,7 +11,7 @@ from accel_magic.diagnose.memory.workloads.batches import (
     setting_of,
 )
 from accel_magic.diagnose.memory.workloads.plan import Plan
-from accel_magic.model.changes import Change, InPieces, NoGrad, SmallerBatch, UsersChoice
+from accel_magic.model.changes import InPieces, NoGrad, SmallerBatch, UsersChoice
 from accel_magic.model.holders import itemized
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
@@ -31,16 +31,9 @@ def evaluation_plan(shortage: Shortage) -> Plan:
     findings = [f"It failed while evaluating {described(workload.model)}."] * bool(workload.model)
     grad_off = "under `with torch.no_grad():`"
     if batch and batch.whole:
-        size, model = round_size(shortage, batch.size), workload.model
-        call = f"{model.name if model and model.name else 'model'}(part)"
-        pieces = f"torch.cat([{call} for part in {batch.whole}.split({size})])"
-        under = f", {grad_off}" if workload.keeps_graphs else ""
-        text = f"pass it in pieces{under}: `{pieces}`{request_at(shortage, batch.size, size)}"
-        title = f"all {batch.size:,} rows of `{batch.whole}` at once do not fit {shortage.place}"
-        change: Change = InPieces(batch.whole, size, bool(workload.keeps_graphs))
-        if model and model.mixes_rows:
-            change = UsersChoice("this model's results depend on which rows are passed together")
-        return Plan(title, [Fix(FixKind.SMALLER_BATCH, text, change=change)], findings)
+        whole = batch.whole[0].lstrip("*")
+        title = f"all {batch.size:,} rows of `{whole}` at once do not fit {shortage.place}"
+        return Plan(title, [_in_pieces(shortage, batch)], findings)
     if workload.keeps_graphs:
         kept = f": they hold {format_bytes(shortage.step_bytes)}" * (shortage.step_bytes > 2**20)
         text = f"run the model {grad_off}, which keeps no graphs{kept}"
@@ -54,6 +47,26 @@ def evaluation_plan(shortage: Shortage) -> Plan:
     at = f" at batch size {batch.size:,}" if batch else ""
     title = f"an evaluation step{at} does not fit {shortage.place}"
     return Plan(title, _smaller_batch(shortage, batch), findings)
+
+
+def _in_pieces(shortage: Shortage, batch: Batch) -> Fix:
+    model, keeps_graphs = shortage.workload.model, bool(shortage.workload.keeps_graphs)
+    under = ", under `with torch.no_grad():`" * keeps_graphs
+    if model and model.mixes_rows:
+        text = (
+            f"pass fewer samples at a time{under}, with the model in `eval()` mode, and mind which"
+            " axis its layers take for the batch"
+        )
+        choice = UsersChoice("this model's results depend on which rows are passed together")
+        return Fix(FixKind.SMALLER_BATCH, text, change=choice)
+    size = round_size(shortage, batch.size)
+    if batch.whole[1:] or batch.whole[0].startswith("*"):
+        how = f"{size} rows of each input at a time, and join the results with `torch.cat`"
+    else:
+        call = f"{model.name if model and model.name else 'model'}(part)"
+        how = f"`torch.cat([{call} for part in {batch.whole[0]}.split({size})])`"
+    text = f"pass it in pieces{under}: {how}{request_at(shortage, batch.size, size)}"
+    return Fix(FixKind.SMALLER_BATCH, text, change=InPieces(batch.whole, size, keeps_graphs))
 
 
 def generation_plan(shortage: Shortage) -> Plan:
@@ -70,7 +83,7 @@ def generation_plan(shortage: Shortage) -> Plan:
     texts = []
     if batch.size > 1:
         size = round_size(shortage, batch.size)
-        how = f", as in `for part in {batch.whole}.split({size})`" if batch.whole else ""
+        how = f", as in `for part in {batch.whole[0]}.split({size})`" if batch.whole else ""
         texts.append(f"generate for {size} at a time{how}{request_at(shortage, batch.size, size)}")
     if beams > 1:
         texts.append(f"set `num_beams=1`, which needs 1/{beams} as much, and may give other text")

@@ -99,10 +99,9 @@ def _smaller_batch(shortage: Shortage, batch: Batch | None, reserved: int) -> Fi
     accumulation = accumulation if batch.can_accumulate else None
     if batch.whole:
         size = round_size(shortage, batch.size)
-        text = (
-            f"all {batch.size:,} rows of `{batch.whole}` are passed at once: loop over"
-            f" `{batch.whole}.split({size})`, and likewise its labels"
-        )
+        whole = batch.whole[0]
+        pieces = f"{size} rows of `{whole[2:]}`" if whole[0] == "*" else f"`{whole}.split({size})`"
+        text = f"loop over {pieces}, and any labels likewise, in place of all {batch.size:,} rows"
         choice = UsersChoice("only you know whether to update after each piece, or after all")
         return Fix(
             FixKind.SMALLER_BATCH, text + request_at(shortage, batch.size, size), change=choice
