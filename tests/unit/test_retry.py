@@ -150,7 +150,10 @@ def test_only_the_value_with_a_graph_is_detached_in_a_dict_of_lists():
 
 def test_two_arrays_on_one_line_are_both_narrowed():
     code = retry(changes.Float32Line(("a", "b")), "a, b = a / 255, b / 255  # !")
-    assert code == 'a, b = a.astype("float32") / 255, b.astype("float32") / 255'
+    assert code.splitlines() == [
+        "import numpy as np",
+        'a, b = np.divide(a, 255, dtype="float32"), np.divide(b, 255, dtype="float32")',
+    ]
 
 
 def test_an_encoder_inside_a_pipeline_is_set_where_it_is():

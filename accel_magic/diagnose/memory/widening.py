@@ -63,7 +63,10 @@ class Widening(NamedTuple):
         if self.in_place:
             text = f"compute in float32, which takes {half}: `{self.in_place}`"
         else:
-            text = f'compute with `{self.operand}.astype("float32")`, which takes {half}'
+            text = (
+                f'compute with `{self.operand}.astype("float32")`, which takes {half}, and'
+                " change that in place, as with `/=`"
+            )
         return [Fix(FixKind.NARROWER_DTYPE, text, self.in_place), in_slices]
 
 

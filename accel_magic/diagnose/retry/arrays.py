@@ -12,6 +12,7 @@ from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.diagnose.retry.gradients import added_to
 from accel_magic.model.changes import FEWER_DIGITS, Convert, EachItem, Float32Line, Keyword
 
+_UFUNCS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 _NEEDS_DENSE = re.compile(
     r"Gaussian\w+|HistGradient\w+|\w+DiscriminantAnalysis|\w*PCA|Sequential|Model"
 )
@@ -27,12 +28,18 @@ def float32_line(draft: Draft, change: Float32Line) -> str:
             cell, cell.replace(statement, cell.separator(cell.indent(statement)).join(steps))
         )
         return f"The line is computed in float32, in place. {FEWER_DIGITS}"
-    lefts = [node.left for node in ast.walk(statement) if isinstance(node, ast.BinOp)]
-    operands = [left for left in lefts if getattr(left, "id", None) in change.operands]
-    if len(operands) < len(change.operands) or hasattr(statement, "body"):
+    sums = (node for node in ast.walk(statement) if isinstance(node, ast.BinOp))
+    firsts = [
+        n for n in sums if getattr(n.left, "id", None) in change.operands and type(n.op) in _UFUNCS
+    ]
+    if len(firsts) < len(change.operands) or hasattr(statement, "body"):
         raise NoRetry("this line is more than arithmetic on arrays")
-    for operand in operands:
-        draft.edit(cell, cell.add_suffix(operand, '.astype("float32")'))
+    draft.need("np", "import numpy as np")
+    for node in firsts:  # `astype` would make a second array
+        arguments = f"{cell.text(node.left)}, {cell.text(node.right)}"
+        draft.edit(
+            cell, cell.replace(node, f'np.{_UFUNCS[type(node.op)]}({arguments}, dtype="float32")')
+        )
     return f"The line is computed in float32. {FEWER_DIGITS}"
 
 

@@ -51,9 +51,11 @@ class Draft:
     def edit(self, cell: Cell, edits: list[Edit]) -> None:
         self._edits.setdefault(cell, []).extend(edits)
 
-    def need(self, module: str) -> None:
-        if module not in self.notebook.defined:
-            self._imports.append(f"import {module}")
+    def need(self, name: str, statement: str = "") -> None:
+        """A module, with the statement that imports it unless that is the plain one."""
+        statement = statement or f"import {name}"
+        if name not in self.notebook.defined and statement not in self._imports:
+            self._imports.append(statement)
 
     def finish(self, summary: str, release: Sequence[str] | None) -> Retry:
         """`release` has the variables for `%accel free`, or is None where that is not needed."""

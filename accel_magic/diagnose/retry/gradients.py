@@ -70,11 +70,19 @@ def detach(draft: Draft, change: Detach) -> str:
     # Later code that treats them as tensors must go on working, and a caller's cannot be seen.
     as_tensors = not _TAKES_TENSORS.isdisjoint(map(names.called, uses))
     in_function = not isinstance(place.scope, ast.Module)
-    plain = change.scalars and not (as_tensors or in_function)
+    scalars = change.scalars or _is_mean_loss(stored[0])
+    plain = scalars and not (as_tensors or in_function)
     for value in stored:
         draft.edit(place.cell, place.cell.add_suffix(value, ".item()" if plain else ".detach()"))
     kept = "plain numbers" if plain else "the same values without their graphs"
     return f"`{change.container}` gets {kept}."
+
+
+def _is_mean_loss(value: ast.expr) -> bool:
+    """One of PyTorch's functions, with its default reduction."""
+    if not isinstance(value, ast.Call) or not names.called(value).endswith(("_loss", "_entropy")):
+        return False
+    return names.root_of(value.func) in ("F", "nn", "torch") and not value.keywords
 
 
 def _is_plain(value: ast.expr) -> bool:
