@@ -41,8 +41,14 @@ COMMANDS = {
     ),
     "watch": Command("A live view of every device, which keeps moving while other cells run."),
     "history": Command(
-        "A row for each cell. `--export` writes a `.csv` or `.json` file.",
-        flags={"--all": None, "--json": None, "--export": "FILE", "--force": None},
+        "A row for each cell. `--export` writes `.csv` or `.json`; `--no-source` omits your code.",
+        flags={
+            "--all": None,
+            "--json": None,
+            "--export": "FILE",
+            "--no-source": None,
+            "--force": None,
+        },
     ),
     "report": Command(
         "Write an HTML report, or print a short one in Markdown. `--source` adds your code.",

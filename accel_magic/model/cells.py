@@ -91,6 +91,25 @@ class Split(NamedTuple):
         return max(0.0, self.seconds - (self.input_s or 0) - self.compile_s)
 
 
+class PeakChange(NamedTuple):
+    """A device's peak in two runs of one cell."""
+
+    device: str
+    framework: str | None  # whose allocated memory the levels are, if not the device's own
+    now: Level
+    before: Level
+    start_shift_bytes: int = 0  # how much higher it began, where that is most of the change
+    failed_in: str | None = None  # the earlier run's label, if it failed
+
+
+class Rerun(NamedTuple):
+    """What differs from a cell's earlier run by more than noise."""
+
+    execution_count: int | None  # the earlier run's, as are the seconds
+    seconds: float | None
+    peaks: tuple[PeakChange, ...]
+
+
 class CellRecord(NamedTuple):
     """A finished cell, with devices under the ids that the user's code knows them by."""
 
@@ -103,6 +122,7 @@ class CellRecord(NamedTuple):
     notes: tuple[str, ...] = ()
     split: Split | None = None
     peak_by: "PeakBreakdown | None" = None  # under %%accel memory
+    rerun: Rerun | None = None  # only while its footer is drawn
 
 
 def cell_label(execution_count: int | None) -> str:

@@ -11,6 +11,7 @@ from accel_magic.model.cells import AllocatorUse, CellRecord, Split, Usage
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder
 from accel_magic.model.readings import DeviceStatus, Status
+from accel_magic.render.redaction import redact_cell
 
 if TYPE_CHECKING:
     from accel_magic.model.peak import PeakBreakdown
@@ -90,21 +91,22 @@ def _device(device: DeviceStatus) -> Json:
     }
 
 
-def cell_json(record: CellRecord) -> Json:
+def cell_json(record: CellRecord, *, with_source: bool = True) -> Json:
+    record = record if with_source else redact_cell(record)
     return {
         "execution_count": record.execution_count,
-        "source": record.source,
+        "source": record.source if with_source else None,
         "seconds": round(record.seconds, 6),
         "failed": record.failed,
         "devices": {device: _usage(usage) for device, usage in record.devices.items()},
         "diagnoses": [diagnosis_json(diagnosis) for diagnosis in record.diagnoses],
         "notes": list(record.notes),
         "split": record.split and _split(record.split),
-        "peak_by": record.peak_by and _peak_by(record.peak_by),
+        "peak_by": record.peak_by and _peak_by(record.peak_by, with_source),
     }
 
 
-def _peak_by(peak: PeakBreakdown) -> Json:
+def _peak_by(peak: PeakBreakdown, with_source: bool) -> Json:
     return {
         "device": peak.device,
         "peak_bytes": peak.peak_bytes,
@@ -113,6 +115,7 @@ def _peak_by(peak: PeakBreakdown) -> Json:
         "kinds": {use.value: size for use, size in peak.kinds.items()},
         "lines": [
             {key: getattr(share, key) for key in ("execution_count", "line", "source", "bytes")}
+            | ({} if with_source else {"source": None})
             for share in peak.lines
         ],
         "modules": [{"name": share.name, "bytes": share.bytes} for share in peak.layers],

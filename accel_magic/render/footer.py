@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from accel_magic.model.cells import NOT_SAMPLED, CellRecord, Level, Usage
+from accel_magic.model.cells import NOT_SAMPLED, CellRecord, Level, PeakChange, Usage, cell_label
 from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.units import MIB, format_bytes, format_change, format_percent, format_seconds
 from accel_magic.render.view import View
@@ -20,6 +21,13 @@ class _Part(NamedTuple):
     name: str
     figures: str
     usage: Usage
+    highest: bool  # of several cards
+
+
+class _Change(NamedTuple):
+    now: str
+    before: str
+    lower: bool
 
 
 def format_peak(level: Level) -> str:
@@ -35,26 +43,84 @@ def format_kept(level: Level) -> str:
     return "0 MiB" if change is not None and abs(change) < MIB else format_change(change)
 
 
+def is_active(usage: Usage) -> bool:
+    """Whether the cell changed this card or kept it busy, or the card failed."""
+    failed = usage.problem not in (None, NOT_SAMPLED)
+    may_be_ours = usage.scope == "device" or usage.memory.peak_bytes
+    return failed or usage.moved_bytes >= MIB or bool(may_be_ours and usage.utilization_pct)
+
+
 def is_used(usage: Usage) -> bool:
-    if usage.problem not in (None, NOT_SAMPLED) or usage.moved_bytes >= MIB:
-        return True
-    return bool(usage.memory.peak_bytes if usage.scope == "kernel" else usage.utilization_pct)
+    return is_active(usage) or (usage.scope == "kernel" and bool(usage.memory.peak_bytes))
+
+
+def by_peak(record: CellRecord, cards: Iterable[str]) -> list[str]:
+    """Highest first, and of equals the one that the cell moved most."""
+
+    def height(card: str) -> tuple[int, int]:
+        usage = record.devices[card]
+        return usage.memory.peak_bytes or 0, usage.moved_bytes
+
+    return sorted(cards, key=height, reverse=True)
 
 
 def footer_view(record: CellRecord) -> View:
-    gpus = [device for device in record.devices if device != HOST]
-    if len(gpus) > 1:
-        gpus = [device for device in gpus if is_used(record.devices[device])]
-    shown = sorted(gpus, key=lambda device: -record.devices[device].moved_bytes)[:_MOST_GPUS]
-    parts = [_part(d, usage) for d, usage in record.devices.items() if d == HOST or d in shown]
-    more = f"{len(gpus) - len(shown)} more in %accel history" if len(gpus) > len(shown) else ""
-    texts = [format_seconds(record.seconds), *(f"{p.name} {p.figures}" for p in parts), more]
+    cards = [device for device in record.devices if device != HOST]
+    if len(cards) > 1:
+        cards = by_peak(record, (card for card in cards if is_used(record.devices[card])))
+    # The highest card always shows. After it, a card that the cell left alone comes last.
+    cards[1:] = sorted(cards[1:], key=lambda card: not is_active(record.devices[card]))
+    peaks = [record.devices[card].memory.peak_bytes or 0 for card in cards]
+    highest = cards[0] if len(cards) > 1 and peaks[0] > min(peaks) else None
+    parts = [
+        _part(device, usage, highest=device == highest)
+        for device, usage in record.devices.items()
+        if device in (HOST, *cards[:_MOST_GPUS])
+    ]
+    more = _more(record, cards[_MOST_GPUS:])
+    texts = (f"{p.name} {p.figures}{', highest card' * p.highest}" for p in parts)
+    lines = [" | ".join(filter(None, [format_seconds(record.seconds), *texts, more]))]
+    since, changes = _changes(record)
+    if changes:
+        lines.append(f"{since} " + " | ".join(f"{c.now}, {c.before}" for c in changes))
+    lines += [f"note: {note}" for note in record.notes]
     context = {"seconds": record.seconds, "parts": parts, "more": more, "legend": LEGEND}
-    lines = [" | ".join(filter(None, texts)), *(f"note: {note}" for note in record.notes)]
-    return View(lines, "footer", {**context, "notes": record.notes})
+    return View(
+        lines, "footer", {**context, "since": since, "changes": changes, "notes": record.notes}
+    )
 
 
-def _part(device: str, usage: Usage) -> _Part:
+def _more(record: CellRecord, cards: list[str]) -> str:
+    if not cards:
+        return ""
+    level = record.devices[by_peak(record, cards)[0]].memory
+    up_to = f", up to {format_peak(level)}," if level.peak_bytes else ""
+    return f"{len(cards)} more{up_to} in %accel history"
+
+
+def _changes(record: CellRecord) -> tuple[str, list[_Change]]:
+    if (rerun := record.rerun) is None:
+        return "", []
+    changes = [_peak_change(change, record.devices[change.device]) for change in rerun.peaks]
+    if rerun.seconds is not None:
+        now, before = format_seconds(record.seconds), format_seconds(rerun.seconds)
+        changes.insert(0, _Change(now, f"was {before}", record.seconds < rerun.seconds))
+    return f"Since {cell_label(rerun.execution_count)}:", changes
+
+
+def _peak_change(change: PeakChange, usage: Usage) -> _Change:
+    whose = change.framework or ("(whole card)" if usage.scope == "device" else "")
+    now = [device_name(change.device), whose, "peak", format_peak(change.now)]
+    before = f"was {format_peak(change.before)}"
+    if change.failed_in:
+        before += f" when {change.failed_in} failed"
+    if shift := change.start_shift_bytes:
+        before += f" (began {format_bytes(abs(shift))} {'higher' if shift > 0 else 'lower'})"
+    lower = (change.now.peak_bytes or 0) < (change.before.peak_bytes or 0)
+    return _Change(" ".join(filter(None, now)), before, lower)
+
+
+def _part(device: str, usage: Usage, *, highest: bool) -> _Part:
     name = device_name(device)
     figures = []
     if usage.memory.peak_bytes is not None:
@@ -71,4 +137,4 @@ def _part(device: str, usage: Usage) -> _Part:
         figures.append(f"{use.framework} peak {format_peak(use.allocated)} allocated{reserved}")
     if usage.problem:
         figures.append(f"n/a: {usage.problem}")
-    return _Part(name, ", ".join(figures), usage)
+    return _Part(name, ", ".join(figures), usage, highest)

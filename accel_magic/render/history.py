@@ -1,27 +1,34 @@
-"""The table of cells."""
+"""The table of cells. It is as wide with eight cards as with one: a row has its highest card."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accel_magic.model.cells import CellRecord, Usage, first_line
+from accel_magic.model.cells import CellRecord, Usage, cell_label, first_line
 from accel_magic.model.readings import HOST, device_name
-from accel_magic.model.units import UNKNOWN, format_percent, format_seconds
-from accel_magic.render.footer import format_kept, format_peak, is_used
+from accel_magic.model.units import format_percent, format_seconds
+from accel_magic.render.footer import by_peak, format_kept, format_peak, is_active, is_used
 from accel_magic.render.view import View, columns
 
-_SAMPLED = "~ sampled peak, which can be low."
-_WHOLE_CARD = "  * the whole card's memory, not only this kernel's."
+_MARKS = {
+    "~": "~ sampled peak, which can be low.",
+    "*": "* the whole card's memory, not only this kernel's.",
+}
 _LEGEND = "Kept is the end less the start. CPU and util are means, n/a for cells under a second."
+_CARDS = "Each cell shows its highest card, and under it the others that it changed or kept busy."
+_SAME_PEAK = 0.995
 
 
-class Group(NamedTuple):
-    """The columns of one device."""
+class Figures(NamedTuple):
+    """One device through one cell, in words."""
 
-    device: str
     name: str
-    headings: list[str]
+    usage: Usage
+    peak: str
+    kept: str
+    utilization: str
+    allocator: tuple[str, ...]  # the allocated peak, what was kept of it, and the reserved peak
 
 
 class Row(NamedTuple):
@@ -29,29 +36,50 @@ class Row(NamedTuple):
     number: str
     source: str
     outcome: str
-    figures: list[list[str]]
+    host: Figures
+    cards: list[Figures]  # highest first
+
+
+class Highest(NamedTuple):
+    """The highest peak in the table, of the cards or of RAM."""
+
+    figures: Figures
+    cell: str
 
 
 class Table(NamedTuple):
-    groups: list[Group]
     rows: list[Row]
+    cards: list[str]
+    framework: str  # whose allocator has columns, if any has
+    highest: list[Highest]
     notes: list[str]
 
     @property
     def source_heading(self) -> str:
         return "source" if any(row.source for row in self.rows) else ""
 
+    @property
+    def card_heading(self) -> str:
+        return self.cards[0] if len(self.cards) == 1 else "highest card"
+
+    @property
+    def card_scale_bytes(self) -> int:
+        return max((_peak(row.cards[0]) for row in self.rows if row.cards), default=0)
+
+    def is_highest(self, figures: Figures) -> bool:
+        return any(figures is highest.figures for highest in self.highest)
+
 
 def history_table(shown: Sequence[CellRecord], cell_count: int) -> Table:
-    devices = list(dict.fromkeys(device for record in shown for device in record.devices))
+    cards = list(dict.fromkeys(d for record in shown for d in record.devices if d != HOST))
     notes = []
-    if len(devices) > 2:
-        idle = [d for d in devices[1:] if not any(is_used(u) for u in _usages(shown, d))]
-        devices = [device for device in devices if device not in idle]
+    if len(cards) > 1:
+        idle = [card for card in cards if not any(map(is_used, _usages(shown, card)))]
+        cards = [card for card in cards if card not in idle]
+        notes += [_CARDS] if len(cards) > 1 else []
         notes += [f"Not used by these cells: {', '.join(idle)}."] if idle else []
-    groups = [_group(device, _usages(shown, device)) for device in devices]
     troubled: dict[str, list[str]] = {}
-    for device in devices:
+    for device in (HOST, *cards):
         for problem in dict.fromkeys(u.problem for u in _usages(shown, device) if u.problem):
             troubled.setdefault(problem, []).append(device)
     notes += [f"{', '.join(names)}: n/a where {problem}." for problem, names in troubled.items()]
@@ -59,54 +87,84 @@ def history_table(shown: Sequence[CellRecord], cell_count: int) -> Table:
         notes.append(
             f"The last {len(shown)} of {cell_count:,} cells; %accel history --all shows all."
         )
-    whole_card = any(u.scope == "device" for device in devices for u in _usages(shown, device))
-    notes += [_SAMPLED + _WHOLE_CARD * whole_card, _LEGEND]
-    return Table(groups, [_row(record, groups) for record in shown], notes)
+    rows = [_row(record, cards) for record in shown]
+    drawn = [figures for row in rows for figures in (row.host, *row.cards)]
+    peaks = "".join(figures.peak + "".join(figures.allocator) for figures in drawn)
+    marks = "  ".join(meaning for mark, meaning in _MARKS.items() if mark in peaks)
+    frameworks = dict.fromkeys(f.usage.allocator.framework for f in drawn if f.usage.allocator)
+    highest = [
+        _highest([(row.cards[0], row) for row in rows if row.cards]),
+        _highest([(row.host, row) for row in rows]),
+    ]
+    notes += filter(None, [marks, _LEGEND])
+    return Table(rows, cards, " or ".join(frameworks), list(filter(None, highest)), notes)
 
 
 def history_view(shown: Sequence[CellRecord], cell_count: int) -> View:
     table = history_table(shown, cell_count)
-    names = [n for group in table.groups for n in (group.name, *[""] * (len(group.headings) - 1))]
-    headings = [heading for group in table.groups for heading in group.headings]
-    grid = [["", "", *names, ""], ["In", "time", *headings, table.source_heading]]
+    card = ["card", "peak", "kept", "util"] if table.cards else []
+    card += [f"{table.framework} allocated", "kept", "reserved"] if table.framework else []
+    grid = [["In", "time", "RAM peak", "kept", "CPU", *card, table.source_heading]]
     for row in table.rows:
-        figures = [figure for group in row.figures for figure in group]
         source = f"{row.source}  [{row.outcome}]".lstrip() if row.outcome else row.source
-        grid.append([row.number, format_seconds(row.record.seconds), *figures, source])
-    lines = [*columns(grid, left=[len(grid[0]) - 1]), "", *table.notes]
+        host = [row.host.peak, row.host.kept, row.host.utilization]
+        first, *others = [
+            [f.name, f.peak, f.kept, f.utilization, *f.allocator] for f in row.cards
+        ] or [[]]
+        start = [row.number, format_seconds(row.record.seconds), *host]
+        grid.append([*start, *_padded(first, len(card)), source])
+        grid += [[""] * len(start) + _padded(other, len(card) + 1) for other in others]
+    highest = " | ".join(f"{h.figures.name} {h.figures.peak}, {h.cell}" for h in table.highest)
+    lines = [f"Highest peak: {highest}", ""] if highest else []
+    lines += [*columns(grid, left=[len(grid[0]) - 1]), "", *table.notes]
     return View(lines, "history", {"table": table})
+
+
+def _padded(texts: list[str], length: int) -> list[str]:
+    return texts + [""] * (length - len(texts))
 
 
 def _usages(records: Sequence[CellRecord], device: str) -> list[Usage]:
     return [record.devices[device] for record in records if device in record.devices]
 
 
-def _group(device: str, usages: Sequence[Usage]) -> Group:
-    headings = ["peak", "kept", "CPU" if device == HOST else "util"]
-    framework = next((usage.allocator.framework for usage in usages if usage.allocator), None)
-    if framework:
-        headings += [f"{framework} allocated", "kept", "reserved"]
-    return Group(device, device_name(device), headings)
+def _peak(figures: Figures) -> int:
+    return figures.usage.memory.peak_bytes or 0
 
 
-def _row(record: CellRecord, groups: Sequence[Group]) -> Row:
+def _highest(candidates: Sequence[tuple[Figures, Row]]) -> Highest | None:
+    """The first cell to get there, since later ones may only inherit what it kept."""
+    top = max((_peak(figures) for figures, _ in candidates), default=0)
+    for figures, row in candidates if top else ():
+        if _peak(figures) >= _SAME_PEAK * top:
+            return Highest(figures, cell_label(row.record.execution_count))
+    return None
+
+
+def _row(record: CellRecord, cards: Sequence[str]) -> Row:
     codes = ", ".join(diagnosis.code for diagnosis in record.diagnoses)
+    ranked = by_peak(record, (card for card in cards if card in record.devices))
+    ranked[1:] = [card for card in ranked[1:] if is_active(record.devices[card])]
     return Row(
         record,
         number=str(record.execution_count or "-"),
         source=first_line(record.source, 36),
         outcome=codes or ("failed" if record.failed else ""),
-        figures=[_figures(record.devices.get(g.device), len(g.headings)) for g in groups],
+        host=_figures(HOST, record.devices[HOST]),
+        cards=[_figures(card, record.devices[card]) for card in ranked],
     )
 
 
-def _figures(usage: Usage | None, count: int) -> list[str]:
-    figures = []
-    if usage:
-        whose = "*" if usage.scope == "device" and usage.memory.peak_bytes is not None else ""
-        figures += [format_peak(usage.memory) + whose, format_kept(usage.memory)]
-        figures.append(format_percent(usage.utilization_pct))
-        if use := usage.allocator:
-            figures += [format_peak(use.allocated), format_kept(use.allocated)]
-            figures.append(format_peak(use.reserved))
-    return figures + [UNKNOWN] * (count - len(figures))
+def _figures(device: str, usage: Usage) -> Figures:
+    whose = "*" if usage.scope == "device" and usage.memory.peak_bytes is not None else ""
+    use = usage.allocator
+    return Figures(
+        device_name(device),
+        usage,
+        format_peak(usage.memory) + whose,
+        format_kept(usage.memory),
+        format_percent(usage.utilization_pct),
+        (format_peak(use.allocated), format_kept(use.allocated), format_peak(use.reserved))
+        if use
+        else (),
+    )

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import PureWindowsPath
+from datetime import datetime
 from typing import NamedTuple
 
 from accel_magic.model.cells import CellRecord, cell_label
-from accel_magic.model.diagnosis import Diagnosis, Location
+from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import Process, Status
 from accel_magic.model.timeline import Timeline
 from accel_magic.render.diagnosis import diagnosis_view
 from accel_magic.render.history import history_table, history_view
+from accel_magic.render.redaction import redact_cell, redact_diagnosis
 from accel_magic.render.status import status_view
 from accel_magic.render.timeline import plot
 from accel_magic.render.view import View
 
 MOST_DIAGNOSES = 50
 _MARKDOWN_CELLS, _MARKDOWN_DIAGNOSES = 10, 2
-# The folders of a path in backticks, but not of the system's own.
-_FOLDERS = re.compile(
-    r"(?<=`)(?!/(?:dev|usr|proc|etc)/|[%!]|https?:)[\w~./\\][^`=(\"]*[/\\](?=[^`\s]*`)"
-)
 
 
 class Report(NamedTuple):
+    written: datetime
     software: str
     status: Status
     timeline: Timeline | None
@@ -35,6 +32,10 @@ class Report(NamedTuple):
     diagnosed: Sequence[CellRecord]
     unrecorded: Sequence[Diagnosis]  # of an error from before we were watching
     with_source: bool = True
+
+    @property
+    def date(self) -> str:
+        return f"{self.written:%Y-%m-%d %H:%M %z}"
 
 
 def most_cells(devices: int) -> int:
@@ -50,18 +51,16 @@ def without_source(report: Report) -> Report:
     )
     return report._replace(
         status=report.status._replace(devices=devices),
-        records=[record._replace(source="") for record in report.records],
-        diagnosed=[
-            record._replace(source="", diagnoses=tuple(map(_anonymous, record.diagnoses)))
-            for record in report.diagnosed
-        ],
-        unrecorded=[_anonymous(diagnosis) for diagnosis in report.unrecorded],
+        records=[redact_cell(record) for record in report.records],
+        diagnosed=[redact_cell(record) for record in report.diagnosed],
+        unrecorded=[redact_diagnosis(diagnosis) for diagnosis in report.unrecorded],
         with_source=False,
     )
 
 
 def report_html(report: Report) -> str:
     context = {
+        "date": report.date,
         "software": report.software,
         "with_source": report.with_source,
         "status": status_view(report.status),
@@ -75,7 +74,8 @@ def report_html(report: Report) -> str:
 
 def report_markdown(report: Report) -> str:
     """Everything sits in code fences, where no forum reads it as markup."""
-    parts = ["**Set-up**", _fenced(f"{report.software}\n\n{status_view(report.status).text()}")]
+    setup = f"Written {report.date}\n{report.software}\n\n{status_view(report.status).text()}"
+    parts = ["**Set-up**", _fenced(setup)]
     if report.records:
         parts += [
             "**Cells**",
@@ -90,27 +90,6 @@ def _diagnoses(report: Report) -> list[tuple[str, View]]:
     found = [("an earlier error", diagnosis) for diagnosis in report.unrecorded]
     found += [(cell_label(r.execution_count), d) for r in report.diagnosed for d in r.diagnoses]
     return [(label, diagnosis_view(diagnosis, pointer=False)) for label, diagnosis in found]
-
-
-def _anonymous(diagnosis: Diagnosis) -> Diagnosis:
-    line, fixes = diagnosis.location, list(diagnosis.fixes)
-    for code in diagnosis.quotes:
-        fixes = [fix.replace(code, "...") for fix in fixes]
-    return replace(
-        diagnosis,
-        title=_without_folders(diagnosis.title),
-        findings=tuple(map(_without_folders, diagnosis.findings)),
-        notes=tuple(map(_without_folders, diagnosis.notes)),
-        fixes=tuple(map(_without_folders, fixes)),
-        # A Windows path splits at either kind of slash.
-        location=line and Location(PureWindowsPath(line.place).name, line.line_number, ""),
-        kept=tuple(share._replace(source=None) for share in diagnosis.kept),
-        processes=tuple(share._replace(source=None) for share in diagnosis.processes),
-    )
-
-
-def _without_folders(text: str) -> str:
-    return _FOLDERS.sub(".../", text)
 
 
 def _fenced(text: str) -> str:

@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 from argparse import Namespace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from accel_magic.render.diagnosis import page_view
 from accel_magic.render.doctor import verdict
 from accel_magic.render.history import history_view
 from accel_magic.render.message import help_view
+from accel_magic.render.redaction import redact_cell
 from accel_magic.render.status import status_view
 from accel_magic.render.watch import static_view
 from accel_magic.render.who import who_view
@@ -99,6 +101,7 @@ def _report(extension: Extension, call: Namespace) -> None:
     recorded = [diagnosis for record in diagnosed for diagnosis in record.diagnoses]
     unrecorded = [found for found in extension.errors.latest() if found not in recorded]
     content = report.Report(
+        datetime.now().astimezone(),
         _software(),
         status,
         _whole_run(extension),
@@ -134,15 +137,22 @@ def _path(name: str, suffixes: tuple[str, ...]) -> Path:
 
 def _history(extension: Extension, call: Namespace) -> None:
     records = extension.monitor.history()
-    if (name := call.export) is not None:
-        _export([data.cell_json(record) for record in records], name, call.force)
+    name, with_source = call.export, not call.no_source
+    if call.json or name is not None:
+        cells = [data.cell_json(record, with_source=with_source) for record in records]
+    if name is not None:
+        _export(cells, name, call.force)
     if call.json:
-        extension.output.print_json([data.cell_json(record) for record in records])
+        extension.output.print_json(cells)
     elif name:
-        cells = "1 cell" if len(records) == 1 else f"{len(records):,} cells"
-        extension.output.say(f"Wrote {cells} to `{name}`.")
+        count = "1 cell" if len(records) == 1 else f"{len(records):,} cells"
+        source = "with your code; `--no-source` leaves the source out"
+        extension.output.say(
+            f"Wrote {count} to `{name}`, {source if with_source else 'without your code'}."
+        )
     elif records:
         shown = records[0 if call.all else -_HISTORY_ROWS :]
+        shown = shown if with_source else [redact_cell(record) for record in shown]
         extension.output.show(history_view(shown, len(records)))
     else:
         extension.output.say("No cell has finished since accel_magic was loaded.")

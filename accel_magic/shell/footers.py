@@ -10,9 +10,11 @@ from accel_magic.model.cells import CellRecord
 from accel_magic.model.units import MIB
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
+from accel_magic.monitor.reruns import Reruns
 from accel_magic.monitor.widths import Widths
 from accel_magic.render.footer import footer_view
 from accel_magic.shell.config import Accel
+from accel_magic.shell.messages import Messages
 from accel_magic.shell.namespace import variables
 from accel_magic.shell.output import Output
 
@@ -22,24 +24,33 @@ _ONLY_OUR_MAGICS = re.compile(r"(?:\s*%(?:accel|(?:re)?load_ext accel_magic)\b[^
 
 
 class Footers:
-    def __init__(self, shell: Any, monitor: Monitor, settings: Accel, output: Output) -> None:
+    def __init__(
+        self, shell: Any, monitor: Monitor, settings: Accel, output: Output, messages: Messages
+    ) -> None:
         self._shell = shell
         self._monitor = monitor
         self._settings = settings
         self._output = output
+        self._messages = messages
         self._widths = Widths()
+        self._reruns = Reruns()
+
+    @property
+    def _cell_id(self) -> str | None:
+        cell_id = self._messages.metadata.get("cellId")
+        return cell_id if cell_id and isinstance(cell_id, str) else None
 
     def show_chart(self, entry: Entry) -> None:
         from accel_magic.render.timeline import cell_chart_view  # the charts
 
-        record = self._with_notes(entry, self._monitor.settled(entry))
+        record = self._with_notes(entry, self._compared(self._monitor.settled(entry)))
         if self._output.make_room():
             self._output.show(cell_chart_view(self._monitor.last_cell_timeline(entry), record))
 
     def show_peak(self, entry: Entry) -> None:
         from accel_magic.render.peak import peak_view
 
-        record = self._with_notes(entry, self._monitor.settled(entry))
+        record = self._with_notes(entry, self._compared(self._monitor.settled(entry)))
         if record.peak_by and self._output.make_room():
             self._output.show(peak_view(record.peak_by, record))
             if self._settings.footer != "never":
@@ -49,13 +60,23 @@ class Footers:
         mode = self._settings.footer
         if mode == "never" or self._output.printed_data or self._output.clear_pending:
             return
-        trivial = entry.instant and entry.moved_bytes < _NOTABLE_BYTES
+        # A cell that has become quick or small gets one more footer, to say so.
+        had_footer = self._reruns.knows(self._cell_id) and not entry.failed
+        trivial = entry.instant and entry.moved_bytes < _NOTABLE_BYTES and not had_footer
         if mode == "auto" and (trivial or _ONLY_OUR_MAGICS.fullmatch(entry.source)):
             return
         record = self._monitor.settled(entry)
         moved = max(usage.moved_bytes for usage in record.devices.values())
-        if mode == "always" or record.seconds >= _NOTABLE_S or moved >= _NOTABLE_BYTES:
+        earned = mode == "always" or record.seconds >= _NOTABLE_S or moved >= _NOTABLE_BYTES
+        if earned or had_footer:
+            record = self._compared(record)
+        if earned or record.rerun:
             self._output.show(footer_view(self._with_notes(entry, record)))
+        if had_footer and not earned:
+            self._reruns.forget(self._cell_id)
+
+    def _compared(self, record: CellRecord) -> CellRecord:
+        return record._replace(rerun=self._reruns.add(record, self._cell_id))
 
     def _with_notes(self, entry: Entry, record: CellRecord) -> CellRecord:
         notes: tuple[str, ...] = ()

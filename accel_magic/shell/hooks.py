@@ -68,7 +68,7 @@ class Hooks:
         self.guard = Guard(monitor)
         self._black_box = BlackBox(shell, monitor, self.output)
         self._shown = ExplanationsShown(in_terminal=not self._messages.in_kernel)
-        self._footers = Footers(shell, monitor, settings, self.output)
+        self._footers = Footers(shell, monitor, settings, self.output, self._messages)
         self._profiling = Profiling(shell, monitor, errors)
         self._cell_thread: int | None = None
         self._watcher: CellWatcher | None = None
