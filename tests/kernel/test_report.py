@@ -1,3 +1,6 @@
+import csv
+import json
+import re
 import subprocess
 import sys
 
@@ -41,6 +44,7 @@ def test_the_html_report_is_whole_inert_and_private(kernel, tmp_path):
     for part in ("Tesla T4", "550.54.15", "Python 3.", "+512 MiB", "host-oom:", "device-oom:"):
         assert part in page.text
     assert "load.py, line 1" in page.text
+    assert re.search(r"Written \d{4}-\d\d-\d\d \d\d:\d\d [+-]\d{4}", page.text)
     assert "gpu0: memory and util over time" in [image["alt"] for image in page.all("img")]
 
     assert "--force" in kernel.execute("%accel report --source").stderr
@@ -57,11 +61,26 @@ def test_the_markdown_report(kernel, tmp_path):
     cell = kernel.run("%accel report --markdown")
     assert cell.displays == [] and not list(tmp_path.glob("*.html"))
     assert "device-oom:" in cell.stdout and "secret" not in cell.stdout
+    assert "Written 2" in cell.stdout
     kernel.run("%accel report post.md --markdown --source")
     render = mistune.create_markdown(escape=False, plugins=["table"])
     page = Markup(render((tmp_path / "post.md").read_text(encoding="utf-8")))
     assert {tag for tag, _ in page.tags} == {"p", "strong", "pre", "code"}
     assert HOSTILE in page.text
+
+
+def test_an_export_says_that_it_has_the_source_or_leaves_it_out(kernel, tmp_path):
+    assert "with your code; `--no-source`" in kernel.run("%accel history --export all.csv").text
+    assert "secret" in (tmp_path / "all.csv").read_text(encoding="utf-8")
+    for name in ("a.csv", "a.json"):
+        assert "without your code" in kernel.run(f"%accel history --export {name} --no-source").text
+        assert "secret" not in (tmp_path / name).read_text(encoding="utf-8")
+    with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
+        assert {row["source"] for row in csv.DictReader(file)} == {""}
+    cells = json.loads(kernel.run("%accel history --json --no-source").stdout)
+    assert {cell["source"] for cell in cells} == {None}
+    table = kernel.run("%accel history --no-source")
+    assert "device-oom" in table.text and "secret" not in table.text + table.html
 
 
 def test_a_report_has_an_error_from_before_loading(start_kernel):
