@@ -94,8 +94,10 @@ def _more(record: CellRecord, cards: list[str]) -> str:
     if not cards:
         return ""
     level = record.devices[by_peak(record, cards)[0]].memory
-    up_to = f", up to {format_peak(level)}," if level.peak_bytes else ""
-    return f"{len(cards)} more{up_to} in %accel history"
+    up_to = f", up to {format_peak(level)}" if level.peak_bytes else ""
+    if any(is_active(record.devices[card]) for card in cards):
+        return f"{len(cards)} more in %accel history{up_to}"
+    return f"{len(cards)} more unchanged{up_to}"
 
 
 def _changes(record: CellRecord) -> tuple[str, list[_Change]]:

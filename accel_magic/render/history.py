@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from accel_magic.model.cells import CellRecord, Usage, cell_label, first_line
 from accel_magic.model.readings import HOST, device_name
-from accel_magic.model.units import format_percent, format_seconds
+from accel_magic.model.units import MIB, format_percent, format_seconds
 from accel_magic.render.footer import by_peak, format_kept, format_peak, is_active, is_used
 from accel_magic.render.view import View, columns
 
@@ -17,7 +17,7 @@ _MARKS = {
 }
 _LEGEND = "Kept is the end less the start. CPU and util are means, n/a for cells under a second."
 _CARDS = "Each cell shows its highest card, and under it the others that it changed or kept busy."
-_SAME_PEAK = 0.995
+_DRIFT_BYTES = 25 * MIB
 
 
 class Figures(NamedTuple):
@@ -133,12 +133,14 @@ def _peak(figures: Figures) -> int:
 
 
 def _highest(candidates: Sequence[tuple[Figures, Row]]) -> Highest | None:
-    """The first cell to get there, since later ones may only inherit what it kept."""
-    top = max((_peak(figures) for figures, _ in candidates), default=0)
-    for figures, row in candidates if top else ():
-        if _peak(figures) >= _SAME_PEAK * top:
-            return Highest(figures, cell_label(row.record.execution_count))
-    return None
+    """A cell that only inherited its peak gives way to the first that got there."""
+    top, row = max(candidates, key=lambda candidate: _peak(candidate[0]), default=(None, None))
+    if top is None or row is None or not _peak(top):
+        return None
+    if _peak(top) - (top.usage.memory.start_bytes or 0) < _DRIFT_BYTES:
+        floor = max(1, _peak(top) - _DRIFT_BYTES)
+        top, row = next(candidate for candidate in candidates if _peak(candidate[0]) >= floor)
+    return Highest(top, cell_label(row.record.execution_count))
 
 
 def _row(record: CellRecord, cards: Sequence[str]) -> Row:

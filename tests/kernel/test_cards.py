@@ -193,10 +193,10 @@ def test_a_cell_that_is_run_again_says_what_changed(with_cards):
     def footers(code, cell_id=None):
         return "".join(kernel.execute(code, cell_id and {"cellId": cell_id}).footers)
 
-    train = "cards.hold({} * GIB); time.sleep(0.4); cards.hold(0); time.sleep(0.2)"
+    train = "cards.hold({} * GIB); time.sleep(0.4); cards.hold(GIB); time.sleep(0.2)"
     assert "Since" not in footers(train.format(12))
     assert "gpu0 peak ~6.00 GiB, was ~12.0 GiB" in footers(train.format(6))
     assert "Since" not in footers(train.format(3), "a")
     assert footers("1 / 0", "a") == ""
-    assert "gpu0 peak ~0 MiB, was ~3.00 GiB" in footers("time.sleep(0.2)", "a")
+    assert "gpu0 peak ~1.00 GiB, was ~3.00 GiB" in footers("time.sleep(0.2)", "a")
     assert footers("pass", "a") == ""

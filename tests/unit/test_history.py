@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from accel_magic.model.cells import NOT_SAMPLED, Usage
 from accel_magic.model.diagnosis import Diagnosis, Location, Share
 from accel_magic.model.peak import LineShare, PeakBreakdown
@@ -7,6 +9,7 @@ from accel_magic.render.data import cell_json
 from accel_magic.render.footer import footer_view
 from accel_magic.render.history import history_view
 from tests.support.cards import GIB
+from tests.support.lab import chromium
 from tests.support.markup import Markup
 from tests.support.records import card, cell, level
 
@@ -21,7 +24,7 @@ def test_a_footer_has_the_highest_card_and_then_one_that_changed():
     assert footer_view(record).text().split(" | ")[2:] == [
         "gpu1 peak ~2.00 GiB, kept 0 MiB",
         "gpu3 peak ~14.0 GiB, kept 0 MiB, highest card",
-        "2 more, up to ~9.00 GiB, in %accel history",
+        "2 more unchanged, up to ~9.00 GiB",
     ]
 
 
@@ -53,9 +56,20 @@ def test_rows_line_up_though_a_card_or_a_framework_came_late():
             widths.append(0)
         elif tag in ("td", "th"):
             widths[-1] += int(attributes.get("colspan", 1))
-    assert len(widths) == 7 and len(set(widths)) == 1
+    assert len(widths) == 10 and len(set(widths)) == 1
     heading, *rows = view.lines[2:]
     assert {row.index("train()") for row in rows if "train" in row} == {heading.index("source")}
+
+
+@pytest.mark.slow
+def test_eight_cards_and_a_framework_fit_a_narrow_notebook():
+    cards = [card(70 + n, 0, 30, torch=level(60, 0, 20), utilization_pct=100) for n in range(8)]
+    record = cell(104, *cards, source="a_long_name" * 9, seconds=754, failed=True)
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 700, "height": 400})
+        page.set_content(history_view([record], 1).html())
+        assert page.locator("table").bounding_box()["width"] <= 564  # JupyterLab's, at 700 px
+        assert "gpu0 ~70.0 GiB" in page.locator("table").inner_text()
 
 
 def test_without_source_no_key_quotes_the_code():
