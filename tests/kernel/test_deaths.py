@@ -33,8 +33,8 @@ def boxes(tmp_path):
 
 
 @pytest.mark.slow
-def test_twenty_deaths_are_reported_with_their_cell(kernel):
-    for number in range(20):
+def test_twenty_deaths_are_reported_with_their_cell(kernel, stack):
+    for number in range(20 if stack == "newest" else len(DEATHS)):
         name = list(DEATHS)[number % 3]
         count = [kernel.run("pass") for _ in range(number % 4 + 1)][-1].reply["execution_count"] + 1
         cell = post_mortem(kernel, f"marker_{number} = 1\n{DEATHS[name]}")
@@ -48,7 +48,7 @@ def test_twenty_deaths_are_reported_with_their_cell(kernel):
     assert kernel.run("%reload_ext accel_magic").displays == []
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_twenty_clean_restarts_leave_nothing(kernel, tmp_path, log):
     for number in range(20):
         if number == 3:
