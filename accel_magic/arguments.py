@@ -39,7 +39,10 @@ COMMANDS = {
         "Each device's memory, utilization and processes, and the frameworks imported.",
         flags={"--json": None},
     ),
-    "watch": Command("A live view of every device, which keeps moving while other cells run."),
+    "watch": Command(
+        "A live view of every device, which keeps moving while other cells run. `--side` docks it.",
+        flags={"--side": None},
+    ),
     "history": Command(
         "A row for each cell. `--export` writes a `.csv` or `.json` file.",
         flags={"--all": None, "--json": None, "--export": "FILE", "--force": None},

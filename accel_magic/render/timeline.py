@@ -50,26 +50,36 @@ class Plot(NamedTuple):
     rows: list[Row]
     memory_height: int
     height: int
+    pitch: int  # from one row to the next
     bands: chart.Bands
     axis: tuple[str, str, str]
     note: str
 
 
+def clock(unix_time: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(unix_time))
+
+
+def drawn_lanes(timeline: Timeline) -> Sequence[Lane]:
+    """The first GPUs, and the host."""
+    lanes = timeline.lanes
+    return [*lanes[: _MOST_LANES - 1], lanes[-1]] if len(lanes) > _MOST_LANES else lanes
+
+
 def plot(timeline: Timeline, *, from_zero: bool = False) -> Plot:
-    lanes, note = list(timeline.lanes), ""
-    if len(lanes) > _MOST_LANES:
-        note = f"{len(lanes) - _MOST_LANES} more GPUs are in %accel status."
-        lanes = [*lanes[: _MOST_LANES - 1], lanes[-1]]
-    memory_height, activity_height = (64, 22) if len(lanes) <= 3 else (40, 14)
+    lanes = drawn_lanes(timeline)
+    left_out = len(timeline.lanes) - len(lanes)
+    note = f"{left_out} more GPUs are in %accel status." if left_out else ""
+    memory_height, activity_height, margin = (64, 22, 12) if len(lanes) <= 3 else (40, 14, 6)
     height = memory_height + _GAP + activity_height
     seconds = timeline.end - timeline.start
     if from_zero:
         axis = ("0", format_seconds(seconds / 2), format_seconds(seconds))
     else:
-        clock = time.strftime("%H:%M:%S", time.localtime(timeline.end_unix_time))
-        axis = (f"-{_span(seconds)}", f"-{_span(seconds / 2)}", clock)
+        axis = (f"-{_span(seconds)}", f"-{_span(seconds / 2)}", clock(timeline.end_unix_time))
     rows = [_row(lane, memory_height, activity_height) for lane in lanes]
-    return Plot(rows, memory_height, height, chart.bands(timeline, height), axis, note)
+    bands = chart.bands(timeline, height)
+    return Plot(rows, memory_height, height, height + margin, bands, axis, note)
 
 
 def timeline_lines(timeline: Timeline) -> list[str]:
@@ -86,7 +96,7 @@ def timeline_lines(timeline: Timeline) -> list[str]:
                 _text_chart(levels, highest),
                 f"{whose}, up to {format_bytes(highest)}",
             ),
-            (_activity_name(lane), _text_chart(activity, 100), "0 to 100%"),
+            (activity_name(lane), _text_chart(activity, 100), "0 to 100%"),
         ]
     return columns(rows, left=[1, 2])
 
@@ -151,7 +161,7 @@ def gauge_texts(lane: Lane) -> tuple[str, str]:
 
 
 def gauge_line(lane: Lane) -> str:
-    activity = f"{_activity_name(lane)} {format_percent(lane.latest.utilization_pct)}"
+    activity = f"{activity_name(lane)} {format_percent(lane.latest.utilization_pct)}"
     return f"{device_name(lane.id)}: {', '.join(gauge_texts(lane))}, {activity}"
 
 
@@ -163,7 +173,7 @@ def _is_whole_card(lane: Lane) -> bool:
     return lane.latest.kernel_bytes is None and not any(lane.trace.kernel_bytes)
 
 
-def _activity_name(lane: Lane) -> str:
+def activity_name(lane: Lane) -> str:
     return "CPU" if lane.id == HOST else "util"
 
 
@@ -182,7 +192,7 @@ def _row(lane: Lane, memory_height: int, activity_height: int) -> Row:
         device_name(lane.id),
         shorten(lane.name, 30),
         *gauge_texts(lane),
-        activity_name=_activity_name(lane),
+        activity_name=activity_name(lane),
         bar=memory_bar(
             limit, latest.used_bytes, latest.used_bytes if whole_card else latest.kernel_bytes
         ),

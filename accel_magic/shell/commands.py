@@ -70,9 +70,7 @@ def _watch(extension: Extension, call: Namespace) -> None:
         )
         extension.output.show(static_view(activity, remark))
     else:
-        remark = "This view is live only beside a running kernel. When it was opened it showed:"
-        text = static_view(activity, remark).text()
-        extension.output.show_widget(extension.open_live_view().model_id, text)
+        extension.open_live_view(activity, side=call.side)
 
 
 def _place_without_widgets(extension: Extension) -> str | None:
@@ -224,7 +222,7 @@ def _on(extension: Extension, call: Namespace) -> None:
 
 def _off(extension: Extension, call: Namespace) -> None:
     extension.timeline_when_switched_off = _whole_run(extension)
-    extension.close_live_view()
+    extension.close_live_view("accel_magic was switched off")
     extension.hooks.switch_off()
     extension.output.say("accel_magic is off. The history is kept, and `%accel on` starts again.")
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from accel_magic.model.timeline import Timeline
+from accel_magic.model.timeline import Activity, Timeline
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.shell import cell_magic, completion
 from accel_magic.shell.config import Accel, strict_config_magic
@@ -13,9 +13,6 @@ from accel_magic.shell.errors import Errors
 from accel_magic.shell.hooks import GREETING, Hooks, inside_cell
 from accel_magic.shell.output import warn
 from accel_magic.shell.steps import Steps
-
-if TYPE_CHECKING:
-    from accel_magic.shell.live import LiveView
 
 _loaded: dict[int, Extension] = {}
 
@@ -33,7 +30,6 @@ class Extension:
         self.hooks.on_step = self.steps.remember
         self.output = self.hooks.output
         self.timeline_when_switched_off: Timeline | None = None
-        self._live: LiveView | None = None
         self._undo = contextlib.ExitStack()
 
     def attach(self) -> None:
@@ -41,7 +37,7 @@ class Extension:
         self._attach_magics()
         self._undo.callback(self.hooks.switch_off)
         self._undo.callback(self.hooks.guard.set, None)
-        self._undo.callback(self.close_live_view)
+        self._undo.callback(self.close_live_view, "accel_magic was unloaded")
         self.hooks.switch_on()
         Monitor.loaded = self.monitor
         self._undo.callback(setattr, Monitor, "loaded", None)
@@ -49,18 +45,17 @@ class Extension:
     def detach(self) -> None:
         self._undo.close()
 
-    def open_live_view(self) -> LiveView:
+    def open_live_view(self, whole_run: Activity, *, side: bool) -> None:
         from accel_magic.shell.live import LiveView  # ipywidgets
 
-        self.close_live_view()
-        self._live = LiveView(self.monitor)
-        self.hooks.after_cell = self._live.after_cell
-        return self._live
+        self.close_live_view("a later `%accel watch` took over")
+        self.hooks.live_view = LiveView(self.monitor, self.output, whole_run)
+        self.hooks.live_view.show(side=side)
 
-    def close_live_view(self) -> None:
-        live, self._live, self.hooks.after_cell = self._live, None, None
-        if live:
-            live.close()
+    def close_live_view(self, reason: str) -> None:
+        view, self.hooks.live_view = self.hooks.live_view, None
+        if view:
+            view.close(reason)
 
     def _attach_settings(self) -> None:
         shell, settings = self.shell, self.settings

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accel_magic.model.cells import cell_label
 from accel_magic.model.holders import Growth
@@ -32,6 +32,9 @@ from accel_magic.shell.messages import Messages
 from accel_magic.shell.output import Output
 from accel_magic.shell.output_capture import OutputCapture, flush_streams, with_commands_outcome
 from accel_magic.shell.profiling import REFUSAL, Profiling
+
+if TYPE_CHECKING:
+    from accel_magic.shell.live import LiveView
 
 GREETING = "accel_magic is watching your cells. Try `%accel status`, or `%accel help`.\n"
 _SLOW_S = 1.0
@@ -62,7 +65,7 @@ class Hooks:
         self._capture = OutputCapture()
         self._messages = Messages(shell, self._capture.add)
         self.output = Output(shell, monitor.faults, self._messages)
-        self.after_cell: Callable[[], None] | None = None
+        self.live_view: LiveView | None = None
         # Under `%%accel memory`, as the first backward pass starts; the outermost frame first.
         self.on_step: Callable[[list[tuple[FrameType, int]]], None] | None = None
         self.guard = Guard(monitor)
@@ -154,6 +157,8 @@ class Hooks:
         if from_start and wants_profile(source):  # first, as getting ready is not the cell's time
             self.profile_memory()
         self._monitor.begin_cell(count, source)
+        if view := self.live_view:
+            self._monitor.faults.run("the live view", lambda: view.before_cell(count, source))
         if wants_chart(source):
             self._monitor.time_input()
         if death := self._monitor.faults.run("post-mortems", self._black_box.post_mortem):
@@ -206,8 +211,8 @@ class Hooks:
             run("charts", lambda: self._footers.show_chart(entry))
         else:
             run("footers", lambda: self._footers.show_if_earned(entry))
-        if self.after_cell:
-            run("the live view", self.after_cell)
+        if self.live_view:
+            run("the live view", self.live_view.after_cell)
 
     def _printed(self, entry: Entry) -> str:
         if native := self._black_box.end_cell():

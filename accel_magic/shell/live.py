@@ -1,150 +1,207 @@
-"""The live view: core ipywidgets around one piece of HTML, redrawn while cells run."""
+"""The live view: decides when each of its parts is redrawn, and keeps its picture up to date."""
 
 from __future__ import annotations
 
 import asyncio
-import collections
 import contextlib
+import math
+import os
 import threading
 import time
-from typing import Any
 
-import ipywidgets
-
+from accel_magic.model.cells import CellRecord
 from accel_magic.model.readings import Sample
 from accel_magic.model.timeline import Activity
 from accel_magic.monitor.monitor import Monitor
-from accel_magic.render import html
-from accel_magic.render.watch import frame_html
+from accel_magic.render import html, watch
+from accel_magic.shell.live_widgets import Widgets
+from accel_magic.shell.output import Output
 from accel_magic.ticker import Ticker
 
-_WINDOWS = {"1 min": 60.0, "10 min": 600.0, "whole run": None}
-_MOST_A_SECOND = 4
-_SECOND = 1.1  # with a margin, since messages can bunch up on their way
+_PART = "the live view"
 _INTERVAL_S = 0.5
-_LONGEST_INTERVAL_S = 5.0
+_SHORTEST_GAP_S = 0.28
+_HEARTBEAT_S = watch.SILENCE_S / 3
+# A server counts any message as activity, so an endless heartbeat would keep it from culling.
+_REST_AFTER_S = 600.0
+_LONG_WINDOWS_S = 6.0
+_LONG_WINDOWS_AT_CELL_END_S = 2.0
+_PICTURE_S = 10.0
 _CPU_SHARE = 0.015
+_BYTES_A_SECOND = 80_000
 _TIMEOUT_S = 0.15
 _MOST_TRIES = 5
 
 
 class LiveView:
-    def __init__(self, monitor: Monitor) -> None:
+    """Two outputs: the widgets, and a static picture of the run, which they hide while they show.
+
+    The picture is what a saved notebook, a reloaded page and a closed view have.
+    """
+
+    def __init__(self, monitor: Monitor, output: Output, whole_run: Activity) -> None:
         self._monitor = monitor
+        self._output = output
+        self._id = f"accel-{os.urandom(6).hex()}"
         self._drawing = threading.Lock()
-        self._sent_at = collections.deque([0.0] * _MOST_A_SECOND, maxlen=_MOST_A_SECOND)
-        self._shown: Activity | None = None
-        self._stale = True
-        self._unseen = False
-        self._retry: asyncio.TimerHandle | None = None
+        self._shown = self._whole_run = whole_run
         self._cost_s = 0.0
-        self._widgets: list[Any] = []
-        html.compile_now("watch", "plot")
-        self._build()
-        self.refresh()
+        self._cell_ended_at = time.monotonic()
+        self._allowed_at = self._status_at = self._long_windows_at = self._picture_at = 0.0
+        self._stale = self._long_windows_stale = self._picture_stale = True
+        self._resting = self._closed = False
+        self._retry: asyncio.TimerHandle | None = None
+        self._ticker: Ticker | None = None
+        html.compile_now(*watch.TEMPLATES)
+        self._widgets = Widgets(
+            watch.style_html(self._id), lambda: self.close("you closed it"), self._refresh
+        )
+
+    def show(self, *, side: bool) -> None:
+        self._send_frame(self._whole_run)
+        if not (side and self._widgets.dock()):
+            if side:
+                self._output.say(watch.HOW_TO_DOCK)
+            self._output.show_widget(self._widgets.bundle, f"{self._id}-widgets")
+        self._output.show(
+            watch.picture(self._whole_run, self._id, docked=self._widgets.docked),
+            display_id=self._id,
+        )
         self._ticker = Ticker(self._tick, _INTERVAL_S, "live view")
 
-    @property
-    def model_id(self) -> str:
-        return str(self._root.model_id)
+    def before_cell(self, execution_count: int | None, source: str) -> None:
+        """Says so at once, since the cell may hold the GIL from its first line."""
+        if not (self._closed or self._shown.running) and self._drawing.acquire(timeout=_TIMEOUT_S):
+            try:
+                begun = CellRecord(execution_count, source, 0, {})
+                self._shown = self._shown._replace(running=begun, line=None)
+                self._send_status(self._shown)
+            finally:
+                self._drawing.release()
 
-    def refresh(self, _change: object = None, tries: int = _MOST_TRIES) -> None:
-        """Redraw from the main thread, whose updates no front end drops."""
+    def after_cell(self) -> None:
+        self._cell_ended_at = time.monotonic()
+        self._picture_stale = True
+        self._refresh()
+
+    def close(self, reason: str) -> None:
+        """Leaves the picture in the view's place, with why it stopped."""
+        if self._closed:
+            return
+        self._closed = True
+        if self._ticker:
+            self._ticker.stop()
+        if self._retry:
+            self._retry.cancel()
+        self._monitor.faults.run(_PART, lambda: self._leave_picture(reason))
+        self._widgets.close()
+
+    def _leave_picture(self, reason: str) -> None:
+        last = self._monitor.activity(None, _TIMEOUT_S) or self._whole_run
+        self._output.update(self._id, watch.last_picture(last, reason))
+        self._output.update(f"{self._id}-widgets", None)
+
+    def _refresh(self, tries: int = _MOST_TRIES) -> None:
+        """Redraws from the main thread, whose updates no front end drops."""
         self._stale = True
         if self._retry:
             self._retry.cancel()
-        if (self._seconds_until_allowed() <= 0 and self._draw(always=True)) or tries <= 1:
+        if self._draw(always=True) or tries <= 1:
             return
-        wait_s = max(self._seconds_until_allowed(), _TIMEOUT_S)
+        wait_s = max(self._allowed_at - time.monotonic(), _TIMEOUT_S)
         with contextlib.suppress(RuntimeError):  # with no event loop, the ticker catches up
-            loop = asyncio.get_running_loop()
-            self._retry = loop.call_later(wait_s, self.refresh, None, tries - 1)
-
-    def close(self, _event: object = None) -> None:
-        self._ticker.stop()
-        if self._retry:
-            self._retry.cancel()
-        widgets, self._widgets = self._widgets, []
-        for widget in widgets:
-            for part in (widget, widget.layout, getattr(widget, "style", None)):
-                if part is not None:
-                    part.close()
-
-    def _build(self) -> None:
-        self._pause = ipywidgets.ToggleButton(description="Pause", layout={"width": "90px"})
-        self._window = ipywidgets.ToggleButtons(
-            options=list(_WINDOWS), layout={"padding": "2px 0 0"}
-        )
-        self._window.style.button_width = "90px"
-        close = ipywidgets.Button(description="Close", layout={"width": "70px"})
-        controls = ipywidgets.HBox(
-            [self._pause, self._window, close], layout={"justify_content": "space-between"}
-        )
-        self._html = ipywidgets.HTML(layout={"min_width": "0"})
-        self._root = ipywidgets.VBox([controls, self._html])
-        self._root._view_count = 0  # asks the front end to count its views
-        self._widgets = [self._root, controls, self._pause, self._window, close, self._html]
-
-        self._pause.observe(self._on_pause, "value")
-        self._window.observe(self.refresh, "value")
-        self._root.observe(self._on_views, "_view_count")
-        close.on_click(self.close)
-        for widget in self._widgets:
-            widget.comm.on_close(self.close)
-
-    def _on_pause(self, change: Any) -> None:
-        self._pause.description = "Resume" if change["new"] else "Pause"
-        self.refresh()
-
-    def _on_views(self, change: Any) -> None:
-        """Clearing the output removes its view, and closes nothing."""
-        self._unseen = not change["new"]
+            self._retry = asyncio.get_running_loop().call_later(wait_s, self._refresh, tries - 1)
 
     def _tick(self) -> float | None:
-        if self._root.comm is None:  # closed by someone else
-            self.close()
+        if self._widgets.gone:
+            self.close("its widgets were closed")
             return None
-        if not self._pause.value and self._seconds_until_allowed() <= 0:
-            self._draw()
-        return min(max(_INTERVAL_S, self._cost_s / _CPU_SHARE), _LONGEST_INTERVAL_S)
+        self._draw(always=False)
+        return min(max(_INTERVAL_S, self._cost_s / _CPU_SHARE), _HEARTBEAT_S)
 
-    def _seconds_until_allowed(self) -> float:
-        return self._sent_at[0] + _SECOND - time.monotonic()
-
-    def _draw(self, *, always: bool = False) -> bool:
+    def _draw(self, *, always: bool) -> bool:
         """Whether a frame was sent."""
-        if not self._widgets or self._unseen or not self._drawing.acquire(timeout=_TIMEOUT_S):
+        if self._closed or self._widgets.unseen or time.monotonic() < self._allowed_at:
+            return False
+        if not self._drawing.acquire(timeout=_TIMEOUT_S):
             return False
         try:
-            return bool(self._monitor.faults.run("the live view", lambda: self._send(always)))
+            return bool(self._monitor.faults.run(_PART, lambda: self._send(always)))
         finally:
             self._drawing.release()
 
     def _send(self, always: bool) -> bool:
-        started = time.thread_time()
-        activity = self._monitor.activity(_WINDOWS[self._window.value], _TIMEOUT_S)
-        if activity is None or self._seconds_until_allowed() > 0:
+        started, sent_before = time.thread_time(), self._widgets.sent_bytes
+        activity = self._activity(watch.WINDOWS[0].seconds)
+        now = time.monotonic()
+        if activity is None or now < self._allowed_at:
             return False
         due = bool(always or self._stale or activity.running or _differs(self._shown, activity))
         if due:
-            self._stale, self._shown = False, activity
-            frame = frame_html(activity)
-            if always and frame == self._html.value:  # the ticker's copy may have been dropped
-                self._html.send_state("value")
-            self._html.value = frame
-            self._sent_at.append(time.monotonic())
-        cost_s = time.thread_time() - started + activity.watcher_cpu_s
-        self._cost_s += (min(cost_s, 0.1) - self._cost_s) / 4
+            self._stale, self._long_windows_stale = False, True
+            self._picture_stale |= bool(activity.running)
+            self._send_frame(activity)
+        elif not self._resting and now - self._status_at >= _HEARTBEAT_S:
+            self._send_status(activity)
+        period_s = _LONG_WINDOWS_S if activity.running else _LONG_WINDOWS_AT_CELL_END_S
+        picture_bytes = 0
+        if self._long_windows_stale and now - self._long_windows_at >= period_s:
+            picture_bytes = self._send_long_windows(activity)
+        if sent := self._widgets.sent_bytes - sent_before + picture_bytes:
+            self._allowed_at = now + max(_SHORTEST_GAP_S, sent / _BYTES_A_SECOND)
+        self._cost_s += (min(time.thread_time() - started, 0.1) - self._cost_s) / 8
         return due
 
-    def after_cell(self) -> None:
-        if not self._pause.value:
-            self.refresh()
+    def _activity(self, seconds: float | None) -> Activity | None:
+        activity = self._monitor.activity(seconds, _TIMEOUT_S)
+        self._cost_s += min(activity.watcher_cpu_s, 0.1) / 8 if activity else 0
+        return activity
+
+    def _send_frame(self, activity: Activity) -> None:
+        self._shown = activity
+        frame, widgets = watch.frame(activity), self._widgets
+        widgets.send(widgets.gauges, frame.gauges)
+        widgets.send(widgets.charts[0], frame.chart)
+        widgets.send(widgets.cells, frame.cells)
+        for chart in widgets.charts[1:]:
+            if not chart.value:
+                widgets.send(chart, frame.chart)
+        self._send_status(activity)
+
+    def _send_status(self, activity: Activity) -> None:
+        self._status_at = time.monotonic()
+        idle_s = 0 if activity.running else self._status_at - self._cell_ended_at
+        self._resting = idle_s > _REST_AFTER_S
+        self._widgets.set_busy(bool(activity.running))
+        status = watch.status_html(activity, time.time(), resting=self._resting)
+        self._widgets.send(self._widgets.status, status)
+
+    def _send_long_windows(self, activity: Activity) -> int:
+        """All of them, as a busy kernel cannot learn which is chosen. Gives the picture's size."""
+        widgets, drawn = self._widgets, self._widgets.charts[0].value
+        covered_s = watch.WINDOWS[0].seconds
+        for window, chart in zip(watch.WINDOWS[1:], widgets.charts[1:], strict=True):
+            # A run that did not fill the last window looks the same in a longer one.
+            if activity.timeline.end - activity.timeline.start > 0.95 * (covered_s or math.inf):
+                if (longer := self._activity(window.seconds)) is None:
+                    return 0
+                activity, drawn = longer, watch.chart_html(longer.timeline)
+            covered_s = window.seconds
+            widgets.send(chart, drawn)
+        now = time.monotonic()
+        self._whole_run, self._long_windows_at, self._long_windows_stale = activity, now, False
+        # Each picture marks the notebook as changed, so only cells bring one.
+        if not self._picture_stale or (activity.running and now - self._picture_at < _PICTURE_S):
+            return 0
+        self._picture_at, self._picture_stale = now, False
+        return self._output.update(
+            self._id, watch.picture(activity, self._id, docked=widgets.docked)
+        )
 
 
-def _differs(shown: Activity | None, now: Activity) -> bool:
-    """Between cells the view stands still, until a device's figures really move."""
-    if shown is None or shown.running or len(shown.timeline.lanes) != len(now.timeline.lanes):
+def _differs(shown: Activity, now: Activity) -> bool:
+    """Between cells the charts stand still, until a device's figures really move."""
+    if shown.running or len(shown.timeline.lanes) != len(now.timeline.lanes):
         return True
     pairs = zip(shown.timeline.lanes, now.timeline.lanes, strict=True)
     return any(_moved(old.latest, new.latest) for old, new in pairs)

@@ -25,6 +25,7 @@ class Messages:
         self._kernel: Any = getattr(shell, "kernel", None)
         self._session: Any = getattr(self._kernel, "session", None)
         self._on_stream = on_stream
+        self._header: dict[str, Any] = {}
         self._request: str | None = None
         self._pid = os.getpid()
         self._send: Any = None
@@ -61,11 +62,16 @@ class Messages:
         if self._wrapper:
             request = self._kernel.get_parent("shell") or {}
             header, self.metadata = request.get("header", {}), request.get("metadata") or {}
-            self._request = header.get("msg_id")
+            self._header, self._request = header, header.get("msg_id")
             self.screen = Screen(functools.partial(self._publish, header), from_start=from_start)
 
     def end_cell(self) -> None:
         self.screen = None
+
+    def publish(self, kind: str, content: Content) -> None:
+        """Under the latest cell, since nbclient reads no other's messages. From any thread."""
+        if self._send:
+            self._publish(self._header, kind, content)
 
     def _publish(self, parent: dict[str, Any], kind: str, content: Content) -> None:
         """Not through the display publisher, which flushes whatever `sys.stdout` has become."""

@@ -44,7 +44,7 @@ def _is_shadowed(package: str) -> bool:
 
 
 class Output:
-    """Only `post` and `refresh` may be called from our own threads."""
+    """Only `post`, `refresh` and `update` may be called from our own threads."""
 
     def __init__(self, shell: Any, faults: Faults, messages: Messages) -> None:
         self.printed_data = False
@@ -67,9 +67,19 @@ class Output:
     def make_room(self) -> bool:
         return self._messages.screen is None or self._messages.screen.make_room()
 
-    def show(self, view: View, metadata: dict[str, Any] | None = None) -> None:
+    def show(
+        self, view: View, metadata: dict[str, Any] | None = None, *, display_id: str | None = None
+    ) -> None:
         bundle = self._bundle(view, html=self._can_draw_html())
-        self._shell.display_pub.publish(bundle, metadata=metadata or {})
+        named = {"transient": {"display_id": display_id}} if display_id else {}
+        self._shell.display_pub.publish(bundle, metadata=metadata or {}, **named)
+
+    def update(self, display_id: str, view: View | None) -> int:
+        """Replaces an output of any cell, or empties it. Gives the size of what was sent."""
+        data = self._bundle(view, html=True) if view else {"text/plain": ""}
+        content = {"data": data, "metadata": {}, "transient": {"display_id": display_id}}
+        self._messages.publish("update_display_data", content)
+        return sum(map(len, data.values()))
 
     def post(self, topic: str, notice: Notice) -> None:
         """Keeps a notice under the running cell, in place of the last one on that topic.
@@ -154,7 +164,5 @@ class Output:
         self.printed_data = True
         print(text, end="")
 
-    def show_widget(self, model_id: str, text: str) -> None:
-        view = {"version_major": 2, "version_minor": 0, "model_id": model_id}
-        data = {"application/vnd.jupyter.widget-view+json": view, "text/plain": text}
-        self._shell.display_pub.publish(data, metadata={})
+    def show_widget(self, bundle: dict[str, Any], display_id: str) -> None:
+        self._shell.display_pub.publish(bundle, metadata={}, transient={"display_id": display_id})

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import nbformat
 from playwright.sync_api import sync_playwright
@@ -33,6 +34,12 @@ def chromium():
 
 @contextlib.contextmanager
 def jupyter_lab(browser, folder, env, **page_options):
+    with lab_server(folder, env) as server, server.tab(browser, **page_options) as lab:
+        yield lab
+
+
+@contextlib.contextmanager
+def lab_server(folder, env):
     home = Path(folder, ".jupyter")
     for name, values in _SETTINGS.items():
         path = home / f"lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
@@ -50,12 +57,10 @@ def jupyter_lab(browser, folder, env, **page_options):
     env = {**env, "JUPYTER_CONFIG_DIR": str(home), "JUPYTER_DATA_DIR": str(home / "data")}
     with (home / "server.log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
-    page = browser.new_page(**{"viewport": {"width": 1200, "height": 1600}, **page_options})
     try:
         wait_until(lambda: _listening(port), 60)
-        yield Lab(page, Path(folder), f"http://127.0.0.1:{port}", token)
+        yield Server(Path(folder), f"http://127.0.0.1:{port}", token)
     finally:
-        page.close()
         server.terminate()
         server.wait(30)
 
@@ -63,6 +68,25 @@ def jupyter_lab(browser, folder, env, **page_options):
 def _listening(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server(NamedTuple):
+    folder: Path
+    address: str
+    token: str
+
+    @contextlib.contextmanager
+    def tab(self, browser, **page_options):
+        """A page of its own. The kernels that it starts end with it."""
+        page = browser.new_page(**{"viewport": {"width": 1200, "height": 1600}, **page_options})
+        sessions, key = f"{self.address}/api/sessions", {"Authorization": f"token {self.token}"}
+        try:
+            yield Lab(page, *self)
+        finally:
+            page.goto("about:blank")
+            for session in page.request.get(sessions, headers=key).json():
+                page.request.delete(f"{sessions}/{session['id']}", headers=key)
+            page.close()
 
 
 class Lab:

@@ -18,6 +18,7 @@ DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ONLY_IN = {
     "IPython": "shell",
     "ipywidgets": "shell",
+    "sidecar": "shell",
     "traitlets": "shell",
     "jinja2": "render",
     "pynvml": "devices",
@@ -68,6 +69,7 @@ IMPORTED_ON_USE = {
     "google.protobuf",
     "grpc",
     "pandas",
+    "sidecar",
 }
 
 
