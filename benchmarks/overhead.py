@@ -7,11 +7,13 @@ import argparse
 import compileall
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.measuring import cell_ms, core_percent, kernel_in, memory_mib, seconds
 from tests.support.cards import GIB, Cards, build_library
 from tests.support.kernel import ROOT, environment
+from tests.support.widgets import Watch, size
 
 LOAD = """
 import time
@@ -21,6 +23,16 @@ load_ms = 1000 * (time.perf_counter() - started)
 """
 LARGE_HEAP = "import torch; heap = [[n] for n in range(3_000_000)]"
 PRINT = "print('Epoch 1/3: loss 0.2513, accuracy 0.9104, (60000, 28, 28) on cuda:0')"
+# Levels that never repeat make the largest charts. A real driver has no script to change.
+CHURN = """
+import os, random, time
+from tests.support.cards import GIB, Cards
+script, until = os.environ.get("NVML_SCRIPT"), time.time() + {seconds}
+while time.time() < until:
+    for card in range(Cards().count() if script else 0):
+        Cards().hold(random.randrange(14 * GIB), card, utilization=random.randrange(100))
+    time.sleep(0.1)
+"""
 EVERYDAY_USE = [
     "%accel status",
     "import time; print(time.sleep(1), 'slept')",
@@ -61,6 +73,23 @@ def report(name, unit, figures, budget):
     )
 
 
+def measure_live_view(kernels, length_s):
+    watch = Watch(kernels[1])
+    watch.during(CHURN.format(seconds=60))  # until the windows differ, they share one drawing
+    report("CPU, cell with live view", "%", core_percent(kernels, 3 * length_s, in_cell=True), 5)
+    report("CPU, idle with live view", "%", core_percent(kernels, length_s), 5)
+    watch.listen(1)
+    for name, cells in (
+        ("one cell", [CHURN.format(seconds=3 * length_s)]),
+        ("quick cells", [CHURN.format(seconds=0.1)] * int(10 * length_s)),
+    ):
+        started = time.monotonic()
+        messages = watch.during(*cells, linger_s=0)
+        ours = [m for m in messages if m["msg_type"] in ("comm_msg", "update_display_data")]
+        rate = size(ours) / 1000 / (time.monotonic() - started)
+        report(f"live view sends, {name}", "kB/s", (0, rate), 100)
+
+
 def measure(title, folder, env, length_s, busy_budget):
     print(f"\n{title:<32}{'bare':>8}{'loaded':>8}{'added':>8}{'ratio':>12}  budget")
     report("load", "ms", (0, load_ms(folder, env)), 70)
@@ -78,11 +107,7 @@ def measure(title, folder, env, length_s, busy_budget):
         report(
             "CPU, during a cell", "%", core_percent(kernels, length_s, in_cell=True), busy_budget
         )
-        loaded.run("%accel watch")
-        report(
-            "CPU, cell with live view", "%", core_percent(kernels, 3 * length_s, in_cell=True), 5
-        )
-        report("CPU, idle with live view", "%", core_percent(kernels, length_s), 5)
+        measure_live_view(kernels, length_s)
         loaded.run("%accel off")
         loaded.run("%accel on")
         for kernel in kernels:

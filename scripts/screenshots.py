@@ -86,14 +86,12 @@ def main():
         page = {"viewport": {"width": 1020, "height": 2600}, "device_scale_factor": 2}
         with jupyter_lab(browser, folder, env, **page) as lab:
             lab.create("train.ipynb", *CELLS)
-            lab.page.add_style_tag(content=".jp-OutputArea-output { padding: 10px }")
             for index in range(len(CELLS) - 1):
                 lab.run(index)
                 lab.page.wait_for_timeout(1200)
             lab.start(len(CELLS) - 1)
             lab.page.wait_for_timeout(37_000)
-            outputs = ".jp-OutputArea-output"
-            lab.output(1).locator(outputs).screenshot(path=pictures / "watch.png")
+            lab.output(1).locator(".accel-live").screenshot(path=pictures / "watch.png")
         cards.install()
         with jupyter_lab(browser, folder, env, **page) as lab:
             take_the_trip(lab, pictures / "trip.png")

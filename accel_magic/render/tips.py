@@ -65,7 +65,7 @@ def _lines(lane: Lane, edges: Sequence[tuple[int, int]]) -> list[str]:
         used = max(_known(trace.used_bytes[first:after]), default=None)
         busy = _known(trace.utilization_pct[first:after])
         figures = [] if own is None else [f"kernel {_bytes(own)}"]
-        if used is not None:
+        if used not in (None, own):
             figures.append(f"{whole} {_bytes(used)}")
         if busy:
             figures.append(f"{activity} {sum(busy) / len(busy):.0f}%")

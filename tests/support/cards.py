@@ -53,6 +53,9 @@ class Cards:
         cards = [{**defaults, "uuid": uuid(index), **card} for index, card in enumerate(cards)]
         self._write({"cards": cards, "fail": fail or {}})
 
+    def count(self):
+        return len(json.loads(self._state.read_text())["cards"])
+
     def set(self, index=0, **fields):
         state = json.loads(self._state.read_text())
         state["cards"][index].update(fields)

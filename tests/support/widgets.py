@@ -4,18 +4,25 @@ import json
 import queue
 import time
 
+from tests.support.front_end import on_screen
+
 VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 class Watch:
-    def __init__(self, kernel):
+    def __init__(self, kernel, command="%accel watch"):
         self.kernel = kernel
-        self.cell = kernel.run("%accel watch")
+        self.cell = kernel.run(command)
         self.models = {c["comm_id"]: c["data"]["state"] for c in self.cell.of_type("comm_open")}
-        self.root = self.cell.displays[0]["data"][VIEW]["model_id"]
+        self._names = {
+            content["comm_id"]: name.removeprefix("accel-")
+            for content in self.cell.of_type("comm_msg")
+            for name in content["data"]["state"].get("_dom_classes", ())
+        }
+        self.root = self.parts("live")[0]
 
-    def model(self, name):
-        return next(key for key, state in self.models.items() if state["_model_name"] == name)
+    def parts(self, name):
+        return [model for model, its_name in self._names.items() if its_name == name]
 
     def send(self, kind, model, data):
         client = self.kernel.client
@@ -45,19 +52,26 @@ class Watch:
             messages.append(self.kernel.client.get_iopub_msg(timeout=60))
         return messages + self.listen(linger_s)
 
-    def updates(self, messages):
-        html = self.model("HTMLModel")
+    def updates(self, messages, part, index=0):
+        model = self.parts(part)[index]
         return [
-            m for m in messages if m["msg_type"] == "comm_msg" and m["content"]["comm_id"] == html
+            m for m in messages if m["msg_type"] == "comm_msg" and m["content"]["comm_id"] == model
         ]
 
-    def frames(self, messages):
-        return [m["content"]["data"]["state"]["value"] for m in self.updates(messages)]
+    def values(self, messages, part, index=0, trait="value"):
+        return [m["content"]["data"]["state"][trait] for m in self.updates(messages, part, index)]
+
+    def outputs(self, messages):
+        """The data of the view's own outputs, after these messages."""
+        later = [m for m in messages if m["msg_type"] == "update_display_data"]
+        shown = on_screen((m["msg_type"], m["content"]) for m in [*self.cell.messages, *later])
+        return [content["data"] for _, content in shown if content.get("transient")]
 
 
 def closed(messages):
     return {m["content"]["comm_id"] for m in messages if m["msg_type"] == "comm_close"}
 
 
-def size(frame):
-    return len(json.dumps(frame))
+def size(messages):
+    """Their bytes, as a browser gets them."""
+    return sum(len(json.dumps(message, default=str)) for message in messages)

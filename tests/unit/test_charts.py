@@ -1,4 +1,5 @@
 import random
+import time
 import tracemalloc
 from xml.etree import ElementTree
 
@@ -13,11 +14,11 @@ from accel_magic.monitor.activity import columns_for
 from accel_magic.render import chart
 from accel_magic.render.footer import footer_view
 from accel_magic.render.timeline import cell_chart_view
-from accel_magic.render.watch import frame_html, static_view
+from accel_magic.render.tips import tips
+from accel_magic.render.watch import frame, static_view, status_html
 from accel_magic.watcher.series import Recording, Series
 from tests.support.cards import GIB
 from tests.support.markup import Markup, levels
-from tests.support.widgets import size
 
 WEEK_S = 7 * 24 * 3600
 
@@ -105,8 +106,51 @@ def noisy_activity(cards, source):
 
 
 @pytest.mark.parametrize("cards", [0, 1, 2, 4, 8, 10, 16, 56])
-def test_the_worst_frame_is_under_50_kb(cards):
-    assert size(frame_html(noisy_activity(cards, "\N{SNAKE}" * 96))) < 49_000
+def test_the_worst_frame_is_under_70_kb(cards):
+    assert len(frame_html(noisy_activity(cards, "\N{SNAKE}" * 96)).encode()) < 70_000
+
+
+def frame_html(activity):
+    return "".join((*frame(activity), status_html(activity, 0)))
+
+
+def test_a_tip_has_its_slices_time_cells_and_highest_figures():
+    spike = [GIB] * 240
+    spike[81] = 9 * GIB
+    card = Lane("gpu0", "", Trace(spike, [10 * GIB] * 240, [40, 60] * 120), Sample())
+    lost = Lane("gpu1", "", Trace(*[[None] * 240] * 3), Sample())
+    bands = [Band(1, -50, -5), Band(2, 10, 20.2), Band(3, 20.3, 20.6), Band(4, 59.5, 60.1)]
+    found = [tip.splitlines() for tip in tips(Timeline(0, 60, 3600, [card, lost], bands))]
+    assert found[20] == [
+        time.strftime("%H:%M:%S, In [2] to In [3]", time.localtime(3560)),
+        "gpu0: kernel 9.00 GiB, whole card 10.0 GiB, util 50%",
+        "gpu1: n/a",
+    ]
+    assert [found[n][0][10:] for n in (0, 19, 21, 59)] == ["no cell", "In [2]", "no cell", "In [4]"]
+    assert "kernel 1.00 GiB" in found[21][1]
+
+
+@pytest.mark.parametrize("cards", [2, 8])
+def test_a_cell_is_shown_on_its_highest_card_and_the_first_to_get_there_is_bold(cards):
+    def cell(number, first, last):
+        """Each card's start and peak, in GiB."""
+        usages = {
+            device: Usage(Level(start * GIB, peak * GIB, peak * GIB), "kernel")
+            for device, (start, peak) in {
+                "host": (20, 20),
+                **{f"gpu{n}": (0, 0) for n in range(cards)},
+                "gpu0": first,
+                f"gpu{cards - 1}": last,
+            }.items()
+        }
+        return CellRecord(number, "", 1, usages)
+
+    recent = [cell(3, (0, 11), (0, 10)), cell(4, (0, 8), (10, 14)), cell(5, (8, 11), (14, 14))]
+    activity = Activity(Timeline(0, 1, 0, [], []), recent[1], recent)
+    five, four, three = frame(activity).cells.split("<tr")[2:]
+    assert "~11.0 GiB gpu0" in three and f"~14.0 GiB gpu{cards - 1}" in four
+    assert ["bold" in row for row in (three, four, five)] == [False, True, False]
+    assert f"peak so far gpu{cards - 1} ~14.0 GiB" in Markup(status_html(activity, 0)).text
 
 
 @given(st.text() | st.sampled_from(["<script>alert(1)</script>", '"><img src=x onerror=f()>']))
