@@ -46,7 +46,7 @@ class LiveView:
         self._drawing = threading.Lock()
         self._shown = self._whole_run = whole_run
         self._cost_s = 0.0
-        self._cell_ended_at = time.monotonic()
+        self._cell_began_at = self._cell_ended_at = time.monotonic()
         self._allowed_at = self._status_at = self._long_windows_at = self._picture_at = 0.0
         self._stale = self._long_windows_stale = self._picture_stale = True
         self._resting = self._closed = False
@@ -71,7 +71,10 @@ class LiveView:
 
     def before_cell(self, execution_count: int | None, source: str) -> None:
         """Says so at once, since the cell may hold the GIL from its first line."""
-        if not (self._closed or self._shown.running) and self._drawing.acquire(timeout=_TIMEOUT_S):
+        self._cell_began_at = time.monotonic()
+        if self._closed or self._widgets.unseen or self._shown.running:
+            return
+        if self._drawing.acquire(timeout=_TIMEOUT_S):
             try:
                 begun = CellRecord(execution_count, source, 0, {})
                 self._shown = self._shown._replace(running=begun, line=None)
@@ -82,6 +85,9 @@ class LiveView:
     def after_cell(self) -> None:
         self._cell_ended_at = time.monotonic()
         self._picture_stale = True
+        if self._cell_ended_at - self._cell_began_at >= _LONG_WINDOWS_AT_CELL_END_S:
+            # All of it now: a batch run saves the notebook as soon as its last cell ends.
+            self._allowed_at = self._long_windows_at = 0.0
         self._refresh()
 
     def close(self, reason: str) -> None:
@@ -106,7 +112,7 @@ class LiveView:
         self._stale = True
         if self._retry:
             self._retry.cancel()
-        if self._draw(always=True) or tries <= 1:
+        if self._draw(always=True) or self._closed or tries <= 1:
             return
         wait_s = max(self._allowed_at - time.monotonic(), _TIMEOUT_S)
         with contextlib.suppress(RuntimeError):  # with no event loop, the ticker catches up

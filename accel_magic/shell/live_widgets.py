@@ -9,6 +9,7 @@ from typing import Any
 import ipywidgets
 
 from accel_magic.render.watch import WINDOWS
+from accel_magic.shell.output import is_shadowed
 
 
 class Widgets:
@@ -56,6 +57,8 @@ class Widgets:
 
     def dock(self) -> bool:
         """Shows them beside the notebook, if the `sidecar` package is there."""
+        if is_shadowed("sidecar"):
+            return False
         try:
             from sidecar import Sidecar
         except ImportError:

@@ -37,7 +37,7 @@ def _metadata(notice: Notice) -> dict[str, Any]:
     return {"accel_magic": found} if found else {}
 
 
-def _is_shadowed(package: str) -> bool:
+def is_shadowed(package: str) -> bool:
     """Whether importing it would run a file of the user's that has its name."""
     spec = None if package in sys.modules else importlib.util.find_spec(package)
     return spec is not None and spec.submodule_search_locations is None
@@ -133,7 +133,7 @@ class Output:
 
     def _can_draw_html(self) -> bool:
         shows_html = "text/html" in self._shell.display_formatter.active_types
-        return shows_html and not any(map(_is_shadowed, ("jinja2", "markupsafe")))
+        return shows_html and not any(map(is_shadowed, ("jinja2", "markupsafe")))
 
     def _bundle(self, view: View, *, html: bool) -> dict[str, str]:
         data = {"text/plain": view.text()}

@@ -38,6 +38,7 @@ def test_updates_are_few_and_the_last_one_is_not_lost(with_cards):
     assert "final = 1" in watch.values(messages, "cells")[-1]
 
 
+@pytest.mark.one_stack
 def test_during_a_cell_only_what_changed_is_sent_and_close_is_disabled(kernel):
     watch = Watch(kernel)
     watch.listen(1.5)
@@ -139,7 +140,7 @@ def an_hour_in(self, seconds, timeout_s, activity=Monitor.activity):
 Monitor.activity = an_hour_in
 """)
     watch = Watch(kernel)
-    messages = watch.during("time.sleep(1); ended = 1", linger_s=3.5)
+    messages = watch.during("time.sleep(2.1); ended = 1", linger_s=2)
     for index, span in enumerate(("-1 min", "-10 min", "-1 h 0 min")):
         assert span in watch.values(messages, "chart", index)[-1]
     widgets, picture = watch.outputs(messages)
@@ -183,8 +184,14 @@ def test_it_stops(kernel, how):
     assert watch.values(watch.during("import time; time.sleep(1)", linger_s=0.2), "status") == []
 
 
-def test_side_without_sidecar_says_how_and_shows_the_view_in_place(kernel):
-    kernel.run("import sys; sys.modules['sidecar'] = None")
+@pytest.mark.one_stack
+@pytest.mark.parametrize(
+    "lacking",
+    ["import sys; sys.modules['sidecar'] = None", "open('sidecar.py', 'w').write('1 / 0')"],
+    ids=["absent", "shadowed"],
+)
+def test_side_without_sidecar_says_how_and_shows_the_view_in_place(kernel, lacking):
+    kernel.run(lacking)
     watch = Watch(kernel, "%accel watch --side")
     assert "%pip install sidecar" in watch.cell.text and VIEW in watch.outputs([])[0]
 
