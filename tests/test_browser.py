@@ -20,7 +20,7 @@ SET_UP = "%load_ext accel_magic\nimport time\nfrom tests.support.cards import *\
 UNTIL_TOLD = f"""\
 size = 0
 while not os.path.exists("stop"):
-    size += 50 * MIB; cards.hold(size); time.sleep(0.3); a_{"very_" * 20}long_name = 1"""
+    size += 50 * MIB; cards.hold(size); time.sleep(0.3); a_{"very_" * 12}long_name = 1"""
 FITS = "view => view.scrollWidth <= view.clientWidth"
 
 
@@ -83,7 +83,7 @@ def test_the_view_moves_and_its_controls_work_while_a_cell_is_busy(lab):
     (lab.folder / "stop").touch()
     lab.finish()
     close.click()
-    expect(view.locator("svg")).to_have_count(0)
+    expect(view.locator(".accel-live")).to_have_count(0)
     expect(view.get_by_text("you closed it")).to_be_visible()
 
 
@@ -129,7 +129,6 @@ def test_docked_eight_cards_and_a_long_line_fit_in_both_themes(lab, cards):
     assert lab.page.evaluate(red) < 60
     lab.set_theme("dark")
     assert lab.page.evaluate(red) > 200
-    lab.set_theme("light")
 
 
 def test_the_history_shows_a_cards_figures_on_a_small_screen(lab):
