@@ -21,6 +21,9 @@ UNTIL_TOLD = f"""\
 size = 0
 while not os.path.exists("stop"):
     size += 50 * MIB; cards.hold(size); time.sleep(0.3); a_{"very_" * 12}long_name = 1"""
+HOLDING_THE_GIL = """\
+import ctypes
+ctypes.PyDLL(None).system(b"while [ -e stop ]; do sleep 0.1; done")"""
 FITS = "view => view.scrollWidth <= view.clientWidth"
 
 
@@ -55,7 +58,7 @@ def lab(browser, server, cards):
 
 
 def test_the_view_moves_and_its_controls_work_while_a_cell_is_busy(lab):
-    lab.create("live.ipynb", SET_UP, "%accel watch", UNTIL_TOLD)
+    lab.create("live.ipynb", SET_UP, "%accel watch", UNTIL_TOLD, HOLDING_THE_GIL)
     lab.run(0, 1)
     view = lab.output(1)
     close, charts = view.get_by_role("button", name="Close"), view.locator(".accel-chart")
@@ -82,6 +85,12 @@ def test_the_view_moves_and_its_controls_work_while_a_cell_is_busy(lab):
 
     (lab.folder / "stop").touch()
     lab.finish()
+    lab.start(3)
+    stopped = view.get_by_text("Updates stopped at")
+    expect(stopped).to_be_visible()
+    (lab.folder / "stop").unlink()
+    lab.finish()
+    expect(stopped).to_be_hidden()
     close.click()
     expect(view.locator(".accel-live")).to_have_count(0)
     expect(view.get_by_text("you closed it")).to_be_visible()
