@@ -37,14 +37,14 @@ def _metadata(notice: Notice) -> dict[str, Any]:
     return {"accel_magic": found} if found else {}
 
 
-def _is_shadowed(package: str) -> bool:
+def is_shadowed(package: str) -> bool:
     """Whether importing it would run a file of the user's that has its name."""
     spec = None if package in sys.modules else importlib.util.find_spec(package)
     return spec is not None and spec.submodule_search_locations is None
 
 
 class Output:
-    """Only `post` and `refresh` may be called from our own threads."""
+    """Only `post`, `refresh` and `update` may be called from our own threads."""
 
     def __init__(self, shell: Any, faults: Faults, messages: Messages) -> None:
         self.printed_data = False
@@ -67,9 +67,19 @@ class Output:
     def make_room(self) -> bool:
         return self._messages.screen is None or self._messages.screen.make_room()
 
-    def show(self, view: View, metadata: dict[str, Any] | None = None) -> None:
+    def show(
+        self, view: View, metadata: dict[str, Any] | None = None, *, display_id: str | None = None
+    ) -> None:
         bundle = self._bundle(view, html=self._can_draw_html())
-        self._shell.display_pub.publish(bundle, metadata=metadata or {})
+        named = {"transient": {"display_id": display_id}} if display_id else {}
+        self._shell.display_pub.publish(bundle, metadata=metadata or {}, **named)
+
+    def update(self, display_id: str, view: View | None) -> int:
+        """Replaces an output of any cell, or empties it. Gives the size of what was sent."""
+        data = self._bundle(view, html=True) if view else {"text/plain": ""}
+        content = {"data": data, "metadata": {}, "transient": {"display_id": display_id}}
+        self._messages.publish("update_display_data", content)
+        return sum(map(len, data.values()))
 
     def post(self, topic: str, notice: Notice) -> None:
         """Keeps a notice under the running cell, in place of the last one on that topic.
@@ -123,7 +133,7 @@ class Output:
 
     def _can_draw_html(self) -> bool:
         shows_html = "text/html" in self._shell.display_formatter.active_types
-        return shows_html and not any(map(_is_shadowed, ("jinja2", "markupsafe")))
+        return shows_html and not any(map(is_shadowed, ("jinja2", "markupsafe")))
 
     def _bundle(self, view: View, *, html: bool) -> dict[str, str]:
         data = {"text/plain": view.text()}
@@ -154,7 +164,5 @@ class Output:
         self.printed_data = True
         print(text, end="")
 
-    def show_widget(self, model_id: str, text: str) -> None:
-        view = {"version_major": 2, "version_minor": 0, "model_id": model_id}
-        data = {"application/vnd.jupyter.widget-view+json": view, "text/plain": text}
-        self._shell.display_pub.publish(data, metadata={})
+    def show_widget(self, bundle: dict[str, Any], display_id: str) -> None:
+        self._shell.display_pub.publish(bundle, metadata={}, transient={"display_id": display_id})
