@@ -44,10 +44,11 @@ def assemble(
     newest_first = itertools.chain([running] if running else [], reversed(entries))
     shown = itertools.takewhile(lambda e: e.started + e.seconds > replayed.start, newest_first)
     bands = [_band(entry) for entry in shown][::-1]
+    working = (entry for entry in reversed(entries) if not entry.only_our_magics)
     return Activity(
         _timeline(replayed.start, replayed.end, lanes(replayed, cards, ids), bands),
         running.record(ids) if running else None,
-        [entry.record(ids) for entry in entries[-_RECENT_CELLS:]],
+        [entry.record(ids) for entry in itertools.islice(working, _RECENT_CELLS)][::-1],
         replayed.cpu_s,
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,7 @@ from accel_magic.monitor.numbering import hidden_id
 if TYPE_CHECKING:
     from accel_magic.model.peak import PeakBreakdown
 
+_OUR_MAGICS = re.compile(r"(?:\s*%(?:accel|(?:re)?load_ext accel_magic)\b[^\n]*(?:\n|$))+\s*")
 _NOTABLE_BYTES = 25 * MIB
 _NOT_MEASURED = Usage(problem=NOT_SAMPLED)
 
@@ -51,6 +53,10 @@ class Entry:
     @property
     def instant(self) -> bool:
         return self.seconds < INSTANT_S
+
+    @property
+    def only_our_magics(self) -> bool:
+        return _OUR_MAGICS.fullmatch(self.source) is not None
 
     @property
     def moved_bytes(self) -> int:

@@ -117,5 +117,7 @@ def _add_label(labels: list[Label], band: Band, left: int, right: int) -> None:
         labels.append(Label(max(left, taken), count, count, band.failed, band.diagnosed))
     else:
         x, first, last, failed, diagnosed = labels[-1]
-        failed, diagnosed = failed or band.failed, diagnosed or band.diagnosed
-        labels[-1] = Label(x, first or count, count or last, failed, diagnosed)
+        if band.failed:  # its mark must stand by its own number
+            labels[-1] = Label(x, count, count, True, band.diagnosed)
+        elif not failed:
+            labels[-1] = Label(x, first or count, count or last, False, diagnosed or band.diagnosed)

@@ -138,7 +138,7 @@ def _highest(candidates: Sequence[tuple[Figures, Row]]) -> Highest | None:
     if top is None or row is None or not _peak(top):
         return None
     if _peak(top) - (top.usage.memory.start_bytes or 0) < _DRIFT_BYTES:
-        floor = max(1, _peak(top) - _DRIFT_BYTES)
+        floor = _peak(top) - min(_DRIFT_BYTES, _peak(top) // 100)
         top, row = next(candidate for candidate in candidates if _peak(candidate[0]) >= floor)
     return Highest(top, cell_label(row.record.execution_count))
 

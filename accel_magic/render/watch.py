@@ -93,11 +93,12 @@ def style_html(view_id: str) -> str:
 def picture(activity: Activity, view_id: str, *, docked: bool) -> View:
     """What shows wherever the widgets of an open view do not."""
     remark = (
-        f"A picture of the run at {_moment(activity)}, not live. After a page reload, the live"
-        " view comes back when the running cell ends. Otherwise, run `%accel watch` again."
+        f"A picture of the run at {_moment(activity)}, without any later cell. After a page"
+        " reload, the live view comes back when the running cell ends. Otherwise, run"
+        f" `%accel watch{' --side' * docked}` again."
     )
     if docked:
-        remark += " `--side` needs JupyterLab, with `sidecar` installed beside it."
+        remark += " If nothing docks, JupyterLab's own environment lacks `sidecar`."
     view = static_view(activity, remark, running=True)
     return view._replace(context={**view.context, "view_id": view_id, "docked": docked})
 
@@ -160,10 +161,9 @@ def _doing(activity: Activity) -> str:
     lanes = sorted(
         activity.timeline.lanes, key=lambda n: (n.id != HOST, -(n.latest.utilization_pct or 0))
     )
-    return ", ".join(
-        f"{'CPU' if lane.id == HOST else lane.id} {format_percent(lane.latest.utilization_pct)}"
-        for lane in lanes[:2]
-    )
+    names = ("CPU" if lane.id == HOST else f"{lane.id} util" for lane in lanes[:2])
+    shares = (format_percent(lane.latest.utilization_pct) for lane in lanes)
+    return ", ".join(f"{name} {share}" for name, share in zip(names, shares, strict=False))
 
 
 def _highest_card(record: CellRecord) -> _Figures | None:

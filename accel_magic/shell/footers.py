@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from typing import Any
 
@@ -20,7 +19,6 @@ from accel_magic.shell.output import Output
 
 _NOTABLE_S = 1.0
 _NOTABLE_BYTES = 50 * MIB
-_ONLY_OUR_MAGICS = re.compile(r"(?:\s*%(?:accel|(?:re)?load_ext accel_magic)\b[^\n]*(?:\n|$))+\s*")
 
 
 class Footers:
@@ -63,7 +61,7 @@ class Footers:
         # A cell that has become quick or small gets one more footer, to say so.
         had_footer = self._reruns.knows(self._cell_id) and not entry.failed
         trivial = entry.instant and entry.moved_bytes < _NOTABLE_BYTES and not had_footer
-        if mode == "auto" and (trivial or _ONLY_OUR_MAGICS.fullmatch(entry.source)):
+        if mode == "auto" and (trivial or entry.only_our_magics):
             return
         record = self._monitor.settled(entry)
         moved = max(usage.moved_bytes for usage in record.devices.values())

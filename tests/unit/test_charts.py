@@ -77,11 +77,13 @@ def test_every_cell_is_named_by_a_label_and_labels_do_not_overlap():
     found = chart.bands(Timeline(0, 60, 0, [], bands), 90)
     assert [(label.text, label.failed) for label in found.labels] == [
         ("1", False),
-        ("2-3", True),
+        ("3", True),
         ("4", False),
     ]
     assert found.labels[1].right <= found.labels[2].x
     assert found.marks.count("M") == 1
+    bands[2] = Band(3, 20.1, 20.2)
+    assert chart.bands(Timeline(0, 60, 0, [], bands), 90).labels[1].text == "2-3"
 
 
 def noisy_activity(cards, source):

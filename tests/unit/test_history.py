@@ -40,6 +40,11 @@ def test_the_history_names_the_cell_that_first_reached_the_highest_peak():
         assert text.index("8.00 GiB") < text.index("11.0 GiB") and "3.00 GiB" not in text
 
 
+def test_a_small_peak_that_drifted_up_is_still_the_highest():
+    records = [cell(1, card(0.05)), cell(2, card(0.065, 0.06, 0.065))]
+    assert both_forms(*records)[0].startswith("Highest peak: gpu0 ~66.6 MiB, In [2]")
+
+
 def test_a_mark_is_explained_only_where_a_row_has_it():
     for text in both_forms(cell(1, Usage(problem=NOT_SAMPLED))):
         assert "*" not in text and "~" not in text
