@@ -105,7 +105,9 @@ def test_it_shows_the_running_line(with_cards):
     kernel.run("def wait():\n    time.sleep(2)")
     watch = Watch(kernel)
     texts = [Markup(s).text for s in watch.values(watch.during("wait()", linger_s=0), "status")]
-    assert any("gpu0 37%, now at" in text and "line 2: time.sleep(2)" in text for text in texts)
+    assert any(
+        "gpu0 util 37%, now at" in text and "line 2: time.sleep(2)" in text for text in texts
+    )
 
 
 def test_a_held_gil_leaves_no_gap(with_cards):
