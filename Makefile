@@ -11,7 +11,7 @@ demo: .venv/demo-ready
 setup: .venv/dev-ready .venv/colab-pins/ready
 
 test: setup
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal
 
 test-guest: .venv/dev-ready
 	$(BIN)/python -m scripts.guest
