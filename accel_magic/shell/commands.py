@@ -207,8 +207,10 @@ def _who(extension: Extension, call: Namespace) -> None:
 
 def _free(extension: Extension, call: Namespace) -> None:
     names = (call.argument or "").replace(",", " ").split()
+    extension.errors.give_back_reserve()
     extension.steps.remember_error()  # so that `%accel fit` works afterwards
     extension.output.show(free(extension.shell, extension.monitor, names))
+    extension.errors.take_reserve()
 
 
 def _fit(extension: Extension, call: Namespace) -> None:

@@ -59,11 +59,17 @@ class Errors:
 
     def begin_cell(self) -> None:
         self._before_cell = _last_error_identity()
+        self.take_reserve()
+
+    def take_reserve(self) -> None:
+        """Untouched address space, which costs no RAM."""
         if self._reserve is None:
-            # Untouched address space costs no RAM. Giving it back lets us explain a MemoryError
-            # that left no room to import the rules.
             with contextlib.suppress(OSError, MemoryError):
                 self._reserve = mmap.mmap(-1, _RESERVE_BYTES)
+
+    def give_back_reserve(self) -> None:
+        """Makes room to read an error that has left none."""
+        self._reserve = None
 
     def raised_in_cell(self, result: Any) -> BaseException | None:
         """%run, %%capture and older %%time report their errors only in `sys.last_value`."""
@@ -71,7 +77,7 @@ class Errors:
         if error is None and _last_error_identity() != self._before_cell:
             error = _last_error()
         if error is not None:
-            self._reserve = None
+            self.give_back_reserve()
             restore_sources(self._shell)
         return error
 

@@ -83,6 +83,7 @@ def _measure(
     def host() -> DeviceStatus:
         return monitor.status().devices[0]
 
+    extension.errors.give_back_reserve()
     steps.remember_error()
     step, problem = steps.step, steps.problem
     if step is None and problem is None:
@@ -92,6 +93,7 @@ def _measure(
             raise UnmeasurableError(problem)
         variables = step.variables()  # which keeps a function's own model while we need it
         remarks += _make_room(extension)
+        extension.errors.take_reserve()  # the next cell will not have that room either
         if isinstance(step, JitStep):
             found = measure_jit(step, variables, host, progress)
         else:

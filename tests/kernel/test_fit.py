@@ -21,7 +21,9 @@ net(X[:2]).sum().backward(); opt.step()
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fit")
-    kernel = Kernel(folder, environment(folder, CUDA_VISIBLE_DEVICES="", **QUIET)).load()
+    # Keeps tensors out of the heap, whose fragments differ from run to run.
+    variables = QUIET | {"CUDA_VISIBLE_DEVICES": "", "MALLOC_MMAP_THRESHOLD_": "262144"}
+    kernel = Kernel(folder, environment(folder, **variables)).load()
     kernel.folder = folder
     kernel.run(fits.IMPORTS)
     yield kernel
