@@ -41,7 +41,7 @@ class Allocators:
             for allocator in self._faults.run(f"the counters of {name}", read) or ()
         ]
 
-    def read_cupy(self, readings: Sequence[DeviceStatus]) -> list[Allocator]:
+    def read_on_demand(self, readings: Sequence[DeviceStatus]) -> list[Allocator]:
         """Asking would start CUDA, so it waits until this kernel is known to be on a card."""
         on_a_card = any(device.kernel_bytes for device in readings if device.id != HOST)
         if sys.modules.get("cupy") is None or not (on_a_card or self.cupy_in_use):

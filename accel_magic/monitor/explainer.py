@@ -63,7 +63,7 @@ def _evidence(
     out_of_memory = from_text[0].code in ("device-oom", "host-oom")
     by_cupy = out_of_memory and any(failure.framework == "cupy" for failure in failures)
     monitor.allocators.cupy_in_use |= by_cupy
-    status = monitor.status(_TIMEOUT_S, cupy=by_cupy)
+    status = monitor.status(_TIMEOUT_S, on_demand=by_cupy)
     raised = any(failure.origin == "exception" for failure in failures)
     stems = {stem for found in from_text if (stem := stem_of(found.facts))}
     if any(has(found.fixes, FixKind.DOCTOR) for found in from_text):

@@ -174,8 +174,8 @@ class Monitor:
         (spans,) = self._last_spans.values()
         return activity.cell_timeline(entry, dict(spans), cards, self._ids())
 
-    def status(self, timeout_s: float = _STATUS_TIMEOUT_S, *, cupy: bool = True) -> Status:
-        """`cupy` is False where the user did not ask, and the error was not CuPy's."""
+    def status(self, timeout_s: float = _STATUS_TIMEOUT_S, *, on_demand: bool = True) -> Status:
+        """`on_demand` adds the counters whose reading could start a runtime."""
         self._ensure_watcher()
         self.allocators.discover()
         try:
@@ -185,19 +185,19 @@ class Monitor:
                 self.watcher.stop()
         if readings is None:
             silent = "The watcher process did not answer, so only the host was read."
-            return self._status_of([self._host_without_watcher()], [silent], cupy=cupy)
-        return self._status_of(readings, [], cupy=cupy)
+            return self._status_of([self._host_without_watcher()], [silent], on_demand=cupy)
+        return self._status_of(readings, [], on_demand=cupy)
 
     def read_status(self, timeout_s: float) -> Status:
         """From the watcher as it is, and from nothing else. Safe on any thread."""
         readings = self.watcher.describe(timeout_s) or [DeviceStatus(HOST, "Host RAM")]
-        return self._status_of(readings, [], cupy=False)
+        return self._status_of(readings, [], on_demand=False)
 
-    def _status_of(self, readings: list[DeviceStatus], notes: list[str], *, cupy: bool) -> Status:
+    def _status_of(self, readings: list[DeviceStatus], notes: list[str], *, on_demand: bool) -> Status:
         problems = [*self.faults.messages.values(), *filter(None, [self.box_problem]), *notes]
         allocators = self.allocators.read()
         self._numbering.observe(allocators)
-        allocators += self.allocators.read_cupy(readings) if cupy else []
+        allocators += self.allocators.read_on_demand(readings) if on_demand else []
         return status.assemble(
             readings,
             self.watcher.driver,

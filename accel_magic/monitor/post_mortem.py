@@ -38,7 +38,7 @@ def unshown_death(
         return None
     diagnosis = explain_death(deaths[0])
     if stem := stem_of(diagnosis.facts):  # the copies on disk are the same for this kernel
-        diagnosis = explain_death(deaths[0], gather(monitor.status(cupy=False), [stem]))
+        diagnosis = explain_death(deaths[0], gather(monitor.status(on_demand=False), [stem]))
     return deaths[0], diagnosis
 
 

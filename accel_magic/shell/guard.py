@@ -80,7 +80,7 @@ class Guard:
         setting = self._monitor.watcher.guard
         if setting is None:
             return "The guard is off. `%accel guard on` interrupts a cell before RAM runs out."
-        limit = format_bytes(self._monitor.status(cupy=False).devices[0].total_bytes)
+        limit = format_bytes(self._monitor.status(on_demand=False).devices[0].total_bytes)
         if setting.size_bytes:
             where = (
                 f"this kernel holds {format_bytes(setting.size_bytes)}, or RAM ({limit}) runs out"
