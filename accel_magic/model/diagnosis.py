@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from accel_magic.model.holders import Growth, Holders
 from accel_magic.model.readings import DeviceStatus
-from accel_magic.model.setup import Setup
+from accel_magic.model.setup import Setup, System
 from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_bytes
 
@@ -62,6 +62,7 @@ class Failure:
     placements: tuple[Placement, ...] = ()  # tensors and models in the failing frames
     may_be_data: bool = False  # output of a cell in which no other program ran
     framework: str | None = None  # the package that raised it
+    system: System | None = None  # as its paths show; the engine fills it in
 
 
 class Share(NamedTuple):
@@ -92,6 +93,11 @@ class Evidence:
     workload: "Workload | None" = None  # read from the failed frames
     checked: "tuple[Checked, ...]" = ()  # the labels and ids behind a device-side assert
     frees_first: bool = False  # the failed cell itself ran `%accel free`
+
+    @property
+    def system(self) -> System | None:
+        """Where it failed: the live kernel's, or else what the text shows."""
+        return (self.setup and self.setup.system) or self.failure.system
 
 
 @dataclass(frozen=True)

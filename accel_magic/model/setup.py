@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from accel_magic.model.readings import Card, Driver
 
 Platform = Literal["kaggle", "colab", "other"]
+System = Literal["linux", "wsl", "windows", "macos"]
+StartMethod = Literal["fork", "spawn", "forkserver"]
 
 
 class Installed(NamedTuple):
@@ -42,6 +44,8 @@ class ProbeResult(NamedTuple):
 
 class Setup(NamedTuple):
     platform: Platform = "other"
+    system: System | None = None
+    start_method: StartMethod | None = None  # of multiprocessing's workers
     driver: Driver = Driver()
     visible: tuple[Card, ...] = ()
     environment: Mapping[str, str] = {}

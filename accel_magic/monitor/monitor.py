@@ -193,7 +193,9 @@ class Monitor:
         readings = self.watcher.describe(timeout_s) or [DeviceStatus(HOST, "Host RAM")]
         return self._status_of(readings, [], on_demand=False)
 
-    def _status_of(self, readings: list[DeviceStatus], notes: list[str], *, on_demand: bool) -> Status:
+    def _status_of(
+        self, readings: list[DeviceStatus], notes: list[str], *, on_demand: bool
+    ) -> Status:
         problems = [*self.faults.messages.values(), *filter(None, [self.box_problem]), *notes]
         allocators = self.allocators.read()
         self._numbering.observe(allocators)

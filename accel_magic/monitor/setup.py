@@ -31,6 +31,8 @@ def gather(status: Status, stems: Iterable[str], *, in_child: bool = False) -> S
     searched = stems if sys.platform == "linux" else ()
     return Setup(
         platform=machine.platform(),
+        system=machine.system(),
+        start_method=machine.start_method(),
         driver=status.driver,
         visible=tuple(cards[d.uuid] for d in status.devices if d.uuid and d.uuid in cards),
         environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},

@@ -8,10 +8,12 @@ import sys
 
 from accel_magic.devices import tpu_chips
 from accel_magic.devices.procfs import read_text
-from accel_magic.model.setup import Platform
+from accel_magic.model.setup import Platform, StartMethod, System
 
 _NVIDIA = "0x10de"
 _DISPLAY_CLASS = "0x03"
+
+_SYSTEMS: dict[str, System] = {"win32": "windows", "darwin": "macos"}
 
 
 def platform() -> Platform:
@@ -20,6 +22,23 @@ def platform() -> Platform:
         return "kaggle"
     on_colab = "google.colab._shell" in sys.modules or "COLAB_RELEASE_TAG" in os.environ
     return "colab" if on_colab else "other"
+
+
+def system() -> System | None:
+    if sys.platform == "linux":
+        return "wsl" if "microsoft" in os.uname().release.lower() else "linux"
+    return _SYSTEMS.get(sys.platform)
+
+
+def start_method() -> StartMethod:
+    """How workers would start now. multiprocessing is not imported, and its choice stays open."""
+    ask = getattr(sys.modules.get("multiprocessing"), "get_start_method", None)
+    chosen: StartMethod | None = ask(allow_none=True) if ask else None
+    if chosen:
+        return chosen
+    if system() in ("windows", "macos"):
+        return "spawn"
+    return "forkserver" if sys.version_info >= (3, 14) else "fork"
 
 
 def accelerators_on_bus(devices: str = "/sys/bus/pci/devices") -> tuple[bool, int]:
