@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from accel_magic.devices.mount_table import MOUNTINFO, Mount, mounts
 from accel_magic.devices.procfs import field, read_integer, read_text
 
 
@@ -28,6 +29,7 @@ class MemoryLimit(NamedTuple):
     limit_bytes: int
     folder: str
     files: _MemoryFiles
+    throttles: bool = False  # past it the group crawls, and is not killed
 
     def working_set_bytes(self) -> int | None:
         """Usage at the limit's own level, less the cache that the kernel can drop."""
@@ -39,8 +41,8 @@ class MemoryLimit(NamedTuple):
 
 
 class Cgroup:
-    def __init__(self, membership: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup"):
-        self._mount = mount
+    def __init__(self, membership: str = "/proc/self/cgroup", table: str = MOUNTINFO):
+        self._mounts = [mount for mount in mounts(table) if mount.type in ("cgroup", "cgroup2")]
         self._kill_counter: str | None = None
         self._paths: dict[str, str] = {}
         for line in read_text(membership).splitlines():
@@ -55,6 +57,11 @@ class Cgroup:
             MemoryLimit(limit, folder, files)
             for folder in folders
             if (limit := read_integer(f"{folder}/{files.limit}")) is not None
+        ]
+        limits += [
+            MemoryLimit(limit, folder, files, throttles=True)
+            for folder in folders
+            if (limit := read_integer(f"{folder}/memory.high")) is not None
         ]
         if files is _V1 and folders:
             # A container cannot see its ancestors' folders, but v1 reports their limit here.
@@ -84,9 +91,21 @@ class Cgroup:
         return min(quotas, default=None)
 
     def _folders(self, controller: str) -> list[str]:
-        """Our group and its ancestors. In a container often only the mount's root exists."""
-        root = f"{self._mount}/{controller}" if controller in self._paths else self._mount
-        path = self._paths.get(controller, self._paths.get("", ""))
-        parts = [] if ".." in path.split("/") else [part for part in path.split("/") if part]
-        folders = ("/".join([root, *parts[:depth]]) for depth in range(len(parts), -1, -1))
-        return [folder for folder in folders if os.path.isdir(folder)]
+        """Our group and its ancestors, in the mount that shows the most of them."""
+        if controller in self._paths:
+            path = self._paths[controller]
+            candidates = [m for m in self._mounts if m.type == "cgroup" and controller in m.options]
+        else:
+            path = self._paths.get("", "/")
+            candidates = [mount for mount in self._mounts if mount.type == "cgroup2"]
+        return max((_shown_in(mount, path) for mount in candidates), key=len, default=[])
+
+
+def _shown_in(mount: Mount, path: str) -> list[str]:
+    """A group's folder and those above it. Outside our cgroup namespace, paths begin `/..`."""
+    root, group = ([part for part in p.split("/") if part] for p in (mount.root, path))
+    below = group[len(root) :]
+    if group[: len(root)] != root or ".." in below:
+        return []
+    folders = ("/".join([mount.point, *below[:depth]]) for depth in range(len(below), -1, -1))
+    return [folder for folder in folders if os.path.isdir(folder)]

@@ -13,11 +13,22 @@ from tests.support.cards import GIB, MIB
 V1_NO_LIMIT = 9223372036854771712
 
 
-def group(folder, membership, files):
-    for name, content in {"membership": membership, **files}.items():
+MOUNTS = [
+    ("/", "", "cgroup2 cgroup2 rw"),
+    ("/", "/memory", "cgroup cgroup rw,memory"),
+    ("/", "/cpu", "cgroup cgroup rw,cpu,cpuacct"),
+]
+
+
+def group(folder, membership, files, mounts=MOUNTS):
+    table = "\n".join(
+        f"36 27 0:32 {root} {folder}{point} rw shared:9 - {system}"
+        for root, point, system in mounts
+    )
+    for name, content in {"membership": membership, "mountinfo": table, **files}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f"{content}\n")
-    return Cgroup(str(folder / "membership"), str(folder))
+    return Cgroup(str(folder / "membership"), str(folder / "mountinfo"))
 
 
 def limit_of(cgroup, setting=None):
@@ -47,6 +58,43 @@ def test_v1_on_a_hybrid_host_with_a_limit_above_what_it_can_see(tmp_path):
     }
     cgroup = group(tmp_path, "4:memory:/docker/not-mounted-here\n0::/", files)
     assert limit_of(cgroup) == ("cgroup", GIB, 400 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("path", "root", "point"),
+    [
+        ("/../../jupyter-children", "/../../jupyter-children", "/colab/jupyter-children"),
+        ("/../../jupyter-children", "/../..", "/colab"),
+        ("/docker/abc", "/docker/abc", r"/colab/jupyter\055children"),
+    ],
+)
+def test_the_group_is_found_where_it_is_mounted(tmp_path, path, root, point):
+    files = {
+        "sys/memory.max": "max",
+        "sys/memory.events": "oom_kill 0",
+        "colab/jupyter-children/memory.max": GIB,
+        "colab/jupyter-children/memory.current": 300 * MIB,
+        "colab/jupyter-children/memory.events": "oom 4\noom_kill 2",
+    }
+    other = "/" if ".." in path else "/docker/other"
+    mounts = [(other, "/sys", "cgroup2 cgroup ro"), (root, point, "cgroup2 cgroup ro")]
+    cgroup = group(tmp_path, f"0::{path}", files, mounts)
+    assert limit_of(cgroup) == ("cgroup", GIB, 300 * MIB)
+    assert cgroup.oom_kills() == 2
+
+
+def test_the_limit_of_a_group_that_we_are_outside_is_not_ours(tmp_path):
+    assert group(tmp_path, "0::/../other", {"memory.max": GIB}).memory_limit() is None
+
+
+@pytest.mark.parametrize(
+    ("high", "expected"),
+    [(GIB, (GIB, True)), (2 * GIB, (2 * GIB, False)), ("max", (2 * GIB, False))],
+)
+def test_a_level_that_throttles_is_the_limit_where_it_comes_first(tmp_path, high, expected):
+    files = {"memory.max": 2 * GIB, "job/memory.high": high}
+    limit = group(tmp_path, "0::/job", files).memory_limit()
+    assert (limit.limit_bytes, limit.throttles) == expected
 
 
 def stat(**mebibytes):
