@@ -185,8 +185,8 @@ class Monitor:
                 self.watcher.stop()
         if readings is None:
             silent = "The watcher process did not answer, so only the host was read."
-            return self._status_of([self._host_without_watcher()], [silent], on_demand=cupy)
-        return self._status_of(readings, [], on_demand=cupy)
+            return self._status_of([self._host_without_watcher()], [silent], on_demand=on_demand)
+        return self._status_of(readings, [], on_demand=on_demand)
 
     def read_status(self, timeout_s: float) -> Status:
         """From the watcher as it is, and from nothing else. Safe on any thread."""
