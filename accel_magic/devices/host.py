@@ -19,7 +19,7 @@ _SHORTEST_CPU_WINDOW_S = 0.1  # CPU time is counted in ticks of 10 ms
 
 
 class Host:
-    key = HOST
+    key: str = HOST
     busy_interval_s = 0.2
     idle_interval_s = 2.0
     utilization_lag_s = 0.0

@@ -22,6 +22,13 @@ def read_text(path: str) -> str:
         os.close(descriptor)
 
 
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:  # another user's process, or one that has just ended
+        return []
+
+
 def read_integer(path: str) -> int | None:
     text = read_text(path).strip()
     return int(text) if text.isdigit() else None

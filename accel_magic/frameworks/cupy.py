@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.frameworks.kinds import Block, Contents, Kind
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import Allocator, Counter
 
@@ -24,7 +25,9 @@ def pools() -> list[Allocator]:
     cupy = sys.modules["cupy"]
     memory = cupy.get_default_memory_pool()
     used, held = (Counter(int(n), None, None) for n in (memory.used_bytes(), memory.total_bytes()))
-    return [Allocator("cupy", f"gpu{cupy.cuda.runtime.getDevice()}", "GPU", None, used, held)]
+    return [
+        Allocator("cupy", DeviceId("gpu", cupy.cuda.runtime.getDevice()), "GPU", None, used, held)
+    ]
 
 
 def empty_cache() -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST, Allocator, Counter
 
@@ -57,12 +58,12 @@ def pools() -> list[Allocator]:
     return allocators
 
 
-def _device_id(device: Any) -> str:
+def _device_id(device: Any) -> DeviceId:
     if device.platform == "cpu":
         return HOST
     if device.platform == "tpu":
-        return f"tpu{device.client.local_devices().index(device)}"
-    return f"gpu{device.local_hardware_id or 0}"
+        return DeviceId("tpu", device.client.local_devices().index(device))
+    return DeviceId("gpu", device.local_hardware_id or 0)
 
 
 def _contents(array: Any) -> Contents:

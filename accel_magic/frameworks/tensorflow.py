@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind, stored
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST, Allocator, Counter
 
@@ -60,7 +61,7 @@ def _started_context() -> Any:
     return context if getattr(context, "_initialized", False) is True else None
 
 
-def _device_id(name: str) -> str:
+def _device_id(name: str) -> DeviceId:
     """It numbers only the cards that `set_visible_devices` left it."""
     match = _ACCELERATOR.search(name)
     if match is None:
@@ -68,7 +69,7 @@ def _device_id(name: str) -> str:
     kind, index = match[1], int(match[2])
     visible = [d.name for d in _started_context()._visible_device_list if d.device_type == kind]
     number = visible[min(index, len(visible) - 1)].rpartition(":")[2] if visible else index
-    return f"{kind.lower()}{number}"
+    return DeviceId("tpu" if kind == "TPU" else "gpu", int(number))
 
 
 def _block(owner: object, layout: Layout, device: str, role: str) -> Contents:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from accel_magic.frameworks.kinds import stored
+from accel_magic.model.device_id import DeviceId, Kind
 from accel_magic.model.diagnosis import Placement
 from accel_magic.model.readings import Allocator, Counter
 
@@ -42,7 +43,7 @@ class TorchAllocators:
             return []
         return [*self._caching("cuda", "gpu"), *self._caching("xpu", "xpu"), *self._mps(torch)]
 
-    def _caching(self, name: str, prefix: str) -> list[Allocator]:
+    def _caching(self, name: str, prefix: Kind) -> list[Allocator]:
         backend: Any = sys.modules.get(f"torch.{name}")
         started = getattr(backend, "is_initialized", None)
         # `is True`, because a mock answers everything with something truthy.
@@ -60,7 +61,7 @@ class TorchAllocators:
                 allocators.append(
                     Allocator(
                         "torch",
-                        f"{prefix}{index}",
+                        DeviceId(prefix, index),
                         identity.name,
                         identity.uuid,
                         allocated,
@@ -87,7 +88,9 @@ class TorchAllocators:
         allocated = Counter(torch.mps.current_allocated_memory(), None, None)
         reserved = Counter(torch.mps.driver_allocated_memory(), None, None)
         most = getattr(torch.mps, "recommended_max_memory", lambda: None)()
-        return [Allocator("torch", "mps0", "Apple GPU", None, allocated, reserved, most)]
+        return [
+            Allocator("torch", DeviceId("mps", 0), "Apple GPU", None, allocated, reserved, most)
+        ]
 
 
 def started_on() -> tuple[str, ...] | None:
@@ -97,7 +100,7 @@ def started_on() -> tuple[str, ...] | None:
 
 
 def empty_cache(allocator: Allocator) -> None:
-    backend = {"gpu": "cuda", "xpu": "xpu", "mps": "mps"}[allocator.device_id[:3]]
+    backend = {"gpu": "cuda", "xpu": "xpu", "mps": "mps"}[allocator.device_id.kind]
     sys.modules[f"torch.{backend}"].empty_cache()
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import Allocator, Counter
 
 # These bring a value to the host by their nature, so they show no missing lowering.
@@ -50,7 +51,9 @@ def pools() -> list[Allocator]:
             return []
         used = Counter(info["bytes_used"], info.get("peak_bytes_used"), None)
         allocators.append(
-            Allocator("torch_xla", f"tpu{index}", "TPU", None, used, None, info["bytes_limit"])
+            Allocator(
+                "torch_xla", DeviceId("tpu", index), "TPU", None, used, None, info["bytes_limit"]
+            )
         )
     return allocators
 

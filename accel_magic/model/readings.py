@@ -4,7 +4,9 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-HOST = "host"
+from accel_magic.model.device_id import DeviceId
+
+HOST = DeviceId("host")
 NEAR_LIMIT = 0.85  # of RAM's limit: a kill above this was likely for memory
 POWER_BRAKE = "its power supply asked it to"  # the one reason for a throttle that is never heat
 DriverState = Literal["running", "absent", "not-loaded", "mismatch", "unknown"]
@@ -24,6 +26,8 @@ class Card(NamedTuple):
     parent_uuid: str | None = None
     mig_path: str | None = None  # "<GPU instance>/<compute instance>"
     capability: tuple[int, int] | None = None
+    architecture: str | None = None  # such as "gfx1100"
+    supported: bool = True  # the frameworks' usual builds have code for it
 
 
 def counted(cards: Iterable[Card]) -> list[str]:
@@ -75,7 +79,7 @@ class Allocator(NamedTuple):
     """A framework's own view of one device."""
 
     framework: str
-    device_id: str
+    device_id: DeviceId
     device_name: str
     uuid: str | None
     allocated: Counter
@@ -99,7 +103,7 @@ class HostDetails(NamedTuple):
 class DeviceStatus(NamedTuple):
     """Everything known about a device now. `unknown` says why a field is None."""
 
-    id: str
+    id: DeviceId  # from the watcher, its key with no index
     name: str
     total_bytes: int | None = None
     used_bytes: int | None = None
@@ -119,19 +123,16 @@ class DeviceStatus(NamedTuple):
 
 
 class Driver(NamedTuple):
-    """The NVIDIA driver and its cards, or the reason that there are none."""
+    """A vendor's driver and its cards, or the reason that there are none."""
 
     cards: tuple[Card, ...] = ()
     version: str | None = None
     cuda_version: str | None = None
     problem: str | None = None
     state: DriverState = "unknown"
-
-
-class Tpus(NamedTuple):
-    """Each goes by its id, as its UUID."""
-
-    cards: tuple[Card, ...] = ()
+    vendor: str = "nvidia"
+    title: str = "NVIDIA"
+    runtime: str | None = "CUDA"
 
 
 class Build(NamedTuple):
@@ -147,6 +148,7 @@ class Build(NamedTuple):
 class Status(NamedTuple):
     devices: tuple[DeviceStatus, ...]
     hidden: tuple[DeviceStatus, ...]
-    driver: Driver
+    driver: Driver  # of the GPUs that have the numbers
     frameworks: tuple[Build, ...]
     notes: tuple[str, ...]
+    drivers: tuple[Driver, ...] = ()  # every vendor's

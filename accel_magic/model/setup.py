@@ -53,7 +53,11 @@ class Setup(NamedTuple):
     packages: Mapping[str, str] = {}  # versions of the accelerator packages, by name
     libraries: Mapping[str, tuple[LibraryCopy, ...]] = {}  # by stem, such as "libcudnn"
     imported: tuple[str, ...] = ()
-    nvidia_on_bus: bool = False
-    tpu_chips: int = 0
+    drivers: tuple[Driver, ...] = ()  # every vendor's; `driver` is that of the GPUs in use
+    on_bus: Mapping[str, int] = {}  # how many devices are plugged in, by vendor
     shm_total_bytes: int | None = None
     torch_probe: ProbeResult | None = None
+
+    @property
+    def tpu_chips(self) -> int:
+        return self.on_bus.get("google", 0)

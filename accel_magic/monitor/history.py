@@ -81,7 +81,7 @@ class Entry:
 
     def record(self, ids: Mapping[str, str]) -> CellRecord:
         cards = self.cards
-        devices = {HOST: self.host}
+        devices: dict[str, Usage] = {HOST: self.host}
         devices.update({name: cards.get(uuid, _NOT_MEASURED) for uuid, name in ids.items()})
         for name, use in self.allocators.items():
             devices[name] = levels.with_allocator(devices.get(name), use)

@@ -15,6 +15,7 @@ from accel_magic.frameworks import imported_names
 from accel_magic.frameworks.compiles import Compiles
 from accel_magic.frameworks.feeders import InputTimer
 from accel_magic.model.cells import CellRecord, Span
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import HOST, Allocator, Card, DeviceStatus, Status
 from accel_magic.model.timeline import Activity, Lane, Timeline
 from accel_magic.monitor import activity, levels, status
@@ -202,7 +203,7 @@ class Monitor:
         allocators += self.allocators.read_on_demand(readings) if on_demand else []
         return status.assemble(
             readings,
-            self.watcher.driver,
+            self.watcher.drivers,
             allocators,
             self._numbering,
             [*self._happening(), *problems],
@@ -215,12 +216,11 @@ class Monitor:
             return [status.running_note(cell.execution_count, cell.started, cell.line)]
         return status.verdict_notes(itertools.islice(reversed(self.entries()), 3))
 
-    def _cards(self) -> tuple[Card, ...]:
-        return (*self.watcher.driver.cards, *self.watcher.tpus.cards)
+    def _cards(self) -> list[Card]:
+        return [card for driver in self.watcher.drivers.values() for card in driver.cards]
 
-    def _ids(self) -> dict[str, str]:
-        tpus = {card.uuid: card.uuid for card in self.watcher.tpus.cards}
-        return self._numbering.ids(self.watcher.driver.cards) | tpus
+    def _ids(self) -> dict[str, DeviceId]:
+        return self._numbering.ids(self.watcher.drivers)
 
     def _ensure_watcher(self) -> None:
         self.faults.run("its watcher", self.watcher.ensure_running)
@@ -228,7 +228,8 @@ class Monitor:
     def _read_allocators(self) -> list[Allocator]:
         self.allocators.discover()
         allocators = self.allocators.read()
-        self._numbering.observe(allocators)
+        if self._numbering.observe(allocators):
+            self._numbering.follow(status.builds())
         return allocators
 
     def _tick(self, cell: Running) -> None:

@@ -3,56 +3,91 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from accel_magic.devices.cuda_order import visible_cards
-from accel_magic.model.readings import Allocator, Card
+from accel_magic.devices import Variables, Vendor
+from accel_magic.devices.vendors import VENDORS
+from accel_magic.model.device_id import DeviceId, Kind
+from accel_magic.model.readings import Allocator, Build, Driver
 
-VARIABLE = "CUDA_VISIBLE_DEVICES"
+Drivers = Mapping[str, Driver]  # those that have answered, by vendor
 
 
 class Numbering:
-    """CUDA reads its variable once, as it starts. Until then the numbers are provisional."""
+    """A runtime reads its variables once, as it starts. Until then the numbers are provisional."""
 
     def __init__(self) -> None:
-        self._started = False
-        self._variable_at_start: str | None = None
-        self._uuids: list[str | None] = []
+        self._at_start: dict[Kind, Variables] = {}
+        self._uuids: dict[Kind, list[str]] = {}
+        self._runtimes: set[str] = set()
 
-    @property
-    def variable(self) -> str | None:
-        return self._variable_at_start if self._started else os.environ.get(VARIABLE)
+    def observe(self, allocators: Sequence[Allocator]) -> bool:
+        """Whether a runtime has just started."""
+        before = len(self._at_start)
+        for kind in {allocator.device_id.kind for allocator in allocators}:
+            if kind not in self._at_start:
+                names = (name for v in VENDORS if v.kind == kind for name in v.selectors)
+                self._at_start[kind] = _now(names)
+            if not self._uuids.get(kind):
+                self._uuids[kind] = [
+                    a.uuid for a in allocators if a.uuid and a.device_id.kind == kind
+                ]
+        return len(self._at_start) > before
 
-    def observe(self, allocators: Sequence[Allocator]) -> None:
-        on_gpus = [a for a in allocators if a.device_id.startswith("gpu")]
-        if on_gpus and not self._started:
-            self._started, self._variable_at_start = True, os.environ.get(VARIABLE)
-        self._uuids = self._uuids or [a.uuid for a in on_gpus if a.framework == "torch"]
+    def follow(self, builds: Iterable[Build]) -> None:
+        """Where two vendors have cards of one kind, the imported builds choose between them."""
+        self._runtimes = {(build.accelerator or "").partition(" ")[0] for build in builds}
 
-    def ids(self, cards: Sequence[Card]) -> dict[str, str]:
-        """Ids by UUID, for the visible cards, in CUDA's order."""
-        by_bare_uuid = {card.uuid.partition("-")[2]: card for card in cards}
-        reported = [by_bare_uuid.get((uuid or "").removeprefix("GPU-")) for uuid in self._uuids]
-        visible = [card for card in reported if card]
-        if not visible or len(visible) < len(reported):
-            visible = visible_cards(cards, self.variable)
-        return {card.uuid: f"gpu{number}" for number, card in enumerate(visible)}
+    def leading(self, drivers: Drivers) -> dict[Kind, tuple[Vendor, Driver]]:
+        """For each kind of device, the vendor whose cards have the numbers."""
 
-    def notes(self, cards: Sequence[Card]) -> list[str]:
-        notes = []
-        visible = self.ids(cards)
-        if cards and not visible:
-            notes.append(f"No GPU: every card is hidden by {VARIABLE}={self.variable!r}.")
-        if self._started and os.environ.get(VARIABLE) != self._variable_at_start:
-            notes.append(f"{VARIABLE} was changed after CUDA started, which has no effect here.")
-        mixed = len({card.name for card in cards}) > 1
-        by_bus = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-        by_uuid = (self.variable or "").startswith(("GPU-", "MIG-"))
-        if visible and mixed and not (by_bus or by_uuid or any(self._uuids)):
-            notes.append("GPU numbers are provisional: CUDA puts the fastest card first.")
-        return notes
+        def claim(vendor: Vendor) -> tuple[bool, bool, bool]:
+            driver = drivers.get(vendor.name)
+            possible = driver is None or bool(driver.cards)
+            installed = driver is None or driver.state != "absent"
+            return possible, installed and vendor.runtime in self._runtimes, installed
+
+        kinds = dict.fromkeys(vendor.kind for vendor in VENDORS)
+        chosen = (max((v for v in VENDORS if v.kind == kind), key=claim) for kind in kinds)
+        return {v.kind: (v, drivers.get(v.name) or _awaited(v)) for v in chosen}
+
+    def ids(self, drivers: Drivers) -> dict[str, DeviceId]:
+        """Ids by UUID, for the visible cards, in their runtimes' order."""
+        return {
+            card.uuid: DeviceId(kind, index)
+            for kind, (vendor, driver) in self.leading(drivers).items()
+            if driver.cards
+            for index, card in enumerate(vendor.number(driver.cards, *self._choice(vendor)))
+        }
+
+    def notes(self, drivers: Drivers) -> Iterator[str]:
+        for vendor, driver in self.leading(drivers).values():
+            chosen, uuids = self._choice(vendor)
+            visible = vendor.number(driver.cards, chosen, uuids)
+            if driver.cards and not visible:
+                settings = " and ".join(f"{name}={value!r}" for name, value in chosen.items())
+                yield f"No GPU: every card is hidden by {settings}."
+            for name in vendor.selectors:
+                if os.environ.get(name) != chosen.get(name):
+                    started = f"after {vendor.runtime} started"
+                    yield f"{name} was changed {started}, which has no effect here."
+            if visible and (doubt := vendor.doubt(driver.cards, chosen, uuids)):
+                yield doubt
+
+    def _choice(self, vendor: Vendor) -> tuple[Variables, list[str]]:
+        source = self._at_start.get(vendor.kind, os.environ)
+        chosen = {name: source[name] for name in vendor.selectors if name in source}
+        return chosen, self._uuids.get(vendor.kind, [])
 
 
-def hidden_id(uuid: str) -> str:
-    """A hidden card has no number, so it goes by a prefix that CUDA_VISIBLE_DEVICES accepts."""
-    return uuid[:12]
+def _now(names: Iterable[str]) -> Variables:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _awaited(vendor: Vendor) -> Driver:
+    return vendor.driver(Driver(problem=f"the {vendor.title} driver has not answered yet"))
+
+
+def hidden_id(uuid: str) -> DeviceId:
+    """A hidden card has no number, so it goes by a prefix that its runtime's variable accepts."""
+    return DeviceId("gpu", label=uuid[:12])

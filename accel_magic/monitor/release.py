@@ -59,7 +59,7 @@ def release(monitor: Monitor, drop_references: Callable[[], None]) -> list[Retur
 
 
 def _levels(status: Status) -> dict[tuple[str, str], int]:
-    levels = {(HOST, "this kernel"): read_own_memory().resident_bytes}
+    levels: dict[tuple[str, str], int] = {(HOST, "this kernel"): read_own_memory().resident_bytes}
     for device in status.devices[1:]:
         if device.kernel_bytes:
             levels[device.id, "this kernel"] = device.kernel_bytes

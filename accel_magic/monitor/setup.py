@@ -6,17 +6,17 @@ import os
 import sys
 from collections.abc import Iterable
 
+from accel_magic.devices.vendors import VENDORS
 from accel_magic.frameworks import imported_names
 from accel_magic.model.readings import Status
 from accel_magic.model.setup import Setup
 from accel_magic.probes import installed, libraries, machine
 
 _VARIABLES = (
-    "CUDA_VISIBLE_DEVICES",
+    *(name for vendor in VENDORS for name in (*vendor.selectors, *vendor.settings)),
     "JAX_PLATFORM_NAME",
     "JAX_PLATFORMS",
     "TF_FORCE_GPU_ALLOW_GROWTH",
-    "TPU_LIBRARY_PATH",
     "XLA_PYTHON_CLIENT_ALLOCATOR",
     "XLA_PYTHON_CLIENT_PREALLOCATE",
 )
@@ -26,7 +26,6 @@ def gather(status: Status, stems: Iterable[str], *, in_child: bool = False) -> S
     """`stems` are the shared libraries to look for."""
     packages = installed.packages()
     cards = {card.uuid: card for card in status.driver.cards}
-    nvidia_on_bus, tpu_chips = machine.accelerators_on_bus()
     host = status.devices[0].host
     searched = stems if sys.platform == "linux" else ()
     return Setup(
@@ -40,7 +39,7 @@ def gather(status: Status, stems: Iterable[str], *, in_child: bool = False) -> S
         packages=packages,
         libraries={s: libraries.copies(s, packages, in_child=in_child) for s in searched},
         imported=imported_names(),
-        nvidia_on_bus=nvidia_on_bus,
-        tpu_chips=tpu_chips,
+        drivers=status.drivers,
+        on_bus=machine.accelerators_on_bus(),
         shm_total_bytes=host.shm_total_bytes if host else None,
     )

@@ -6,64 +6,72 @@ import time
 from collections.abc import Iterable, Sequence
 
 from accel_magic import frameworks
+from accel_magic.devices.vendors import VENDORS
 from accel_magic.model.cells import cell_label
-from accel_magic.model.readings import HOST, Allocator, DeviceStatus, Driver, Status
+from accel_magic.model.device_id import DeviceId
+from accel_magic.model.readings import HOST, Allocator, Build, DeviceStatus, Driver, Status
 from accel_magic.model.speed import SPEED_CODES
 from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_seconds
 from accel_magic.monitor.history import Entry
-from accel_magic.monitor.numbering import Numbering, hidden_id
+from accel_magic.monitor.numbering import Drivers, Numbering, hidden_id
 from accel_magic.probes import installed
 
 _NO_DRIVER_FIGURES = "only the framework's own figures are read for this device"
+_UNREAD = {"used_bytes": "the watcher did not read it"}
+
+
+def builds() -> tuple[Build, ...]:
+    imported = frameworks.imported_names()
+    packages = installed.packages() if imported else {}
+    return tuple(frameworks.build_of(name, packages) for name in imported)
 
 
 def assemble(
     readings: Sequence[DeviceStatus],
-    driver: Driver,
+    drivers: Drivers,
     allocators: Sequence[Allocator],
     numbering: Numbering,
     problems: Sequence[str],
 ) -> Status:
-    by_key = {reading.id: reading for reading in readings}
-    ids = numbering.ids(driver.cards)
-    by_device: dict[str, tuple[Allocator, ...]] = {}
+    imported = builds()
+    numbering.follow(imported)
+    ids = numbering.ids(drivers)
+    by_key: dict[str, DeviceStatus] = {reading.id: reading for reading in readings}
+    by_device: dict[DeviceId, tuple[Allocator, ...]] = {}
     for allocator in sorted(allocators, key=lambda a: -a.allocated.current):
         by_device[allocator.device_id] = (*by_device.get(allocator.device_id, ()), allocator)
     visible, hidden = {}, []
-    for card in driver.cards:
-        reading = by_key.get(card.uuid) or DeviceStatus(
-            card.uuid, card.name, unknown={"used_bytes": "the watcher did not read it"}
-        )
-        name = ids.get(card.uuid) or hidden_id(card.uuid)
-        reading = reading._replace(id=name, name=card.name, uuid=card.uuid)
-        if card.uuid in ids:
-            visible[name] = reading._replace(allocators=by_device.get(name, ()))
-        else:
-            hidden.append(reading)
-    for name in sorted(
-        (key for key in by_key if key.startswith("tpu")), key=lambda key: int(key[3:])
-    ):
-        visible[name] = _with_framework(by_key[name], by_device.get(name, ()))
-    gpus = [
-        *(visible[name] for name in ids.values()),
-        *(d for n, d in visible.items() if n.startswith("tpu")),
+    for vendor in VENDORS:
+        for card in drivers.get(vendor.name, Driver()).cards:
+            name = ids.get(card.uuid) or hidden_id(card.uuid)
+            reading = by_key.get(card.uuid) or DeviceStatus(name, card.name, unknown=_UNREAD)
+            # A device that has no UUID is keyed by its id.
+            uuid = None if card.uuid == name else card.uuid
+            reading = reading._replace(id=name, name=card.name, uuid=uuid)
+            if card.uuid in ids:
+                reading = reading._replace(allocators=by_device.get(name, ()))
+                visible[name] = vendor.complete(reading)
+            else:
+                hidden.append(reading)
+    shown = [visible[name] for name in ids.values()]
+    shown += [
+        _from_allocators(by_device[name]) for name in sorted(by_device) if name not in visible
     ]
-    gpus += [_from_allocators(by_device[name]) for name in sorted(by_device) if name not in visible]
 
-    imported = frameworks.imported_names()
-    packages = installed.packages() if imported else {}
-    notes = numbering.notes(driver.cards)
+    _, driver = numbering.leading(drivers)["gpu"]
+    notes = list(numbering.notes(drivers))
     if driver.problem and driver.cards:
         notes.append(f"Not every GPU is shown: {driver.problem}.")
-    elif driver.problem and not gpus:
+    elif driver.problem and not shown:
         notes.append(f"No GPU is shown: {driver.problem}.")
     return Status(
-        devices=(by_key[HOST], *gpus),
+        devices=(by_key[HOST], *shown),
         hidden=tuple(hidden),
         driver=driver,
-        frameworks=tuple(frameworks.build_of(name, packages) for name in imported),
+        frameworks=imported,
         notes=(*notes, *problems),
+        drivers=tuple(drivers.values()),
     )
 
 
@@ -76,16 +84,6 @@ def running_note(execution_count: int | None, started: float, line: Line | None)
 def verdict_notes(recent: Iterable[Entry]) -> list[str]:
     warnings = ((e, d) for e in recent for d in e.diagnoses if d.code in SPEED_CODES)
     return [f"{cell_label(e.execution_count)} was `{d.code}`: {d.title}." for e, d in warnings][:1]
-
-
-def _with_framework(tpu: DeviceStatus, allocators: tuple[Allocator, ...]) -> DeviceStatus:
-    """Where the runtime's metrics cannot be had, its framework still knows the memory."""
-    tpu = tpu._replace(allocators=allocators, uuid=None)
-    if tpu.used_bytes is not None or not allocators:
-        return tpu
-    used = allocators[0].allocated.current
-    unknown = {name: why for name, why in tpu.unknown.items() if not name.endswith("_bytes")}
-    return tpu._replace(used_bytes=used, kernel_bytes=used, state="started", unknown=unknown)
 
 
 def _from_allocators(allocators: tuple[Allocator, ...]) -> DeviceStatus:

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import sys
 
-from accel_magic.devices import tpu_chips
-from accel_magic.devices.procfs import read_text
+from accel_magic.devices.vendors import VENDORS
 from accel_magic.model.setup import Platform, StartMethod, System
-
-_NVIDIA = "0x10de"
-_DISPLAY_CLASS = "0x03"
 
 _SYSTEMS: dict[str, System] = {"win32": "windows", "darwin": "macos"}
 
@@ -41,11 +36,6 @@ def start_method() -> StartMethod:
     return "forkserver" if sys.version_info >= (3, 14) else "fork"
 
 
-def accelerators_on_bus(devices: str = "/sys/bus/pci/devices") -> tuple[bool, int]:
-    """Whether there is an NVIDIA GPU, with or without a driver, and how many TPU chips."""
-    nvidia = any(
-        read_text(f"{folder}/vendor").strip() == _NVIDIA
-        and read_text(f"{folder}/class").startswith(_DISPLAY_CLASS)
-        for folder in glob.glob(f"{devices}/*")
-    )
-    return nvidia, len(tpu_chips.chips(devices))
+def accelerators_on_bus(bus: str = "/sys/bus/pci/devices") -> dict[str, int]:
+    """How many each vendor has plugged in, with or without a driver."""
+    return {vendor.name: count for vendor in VENDORS if (count := vendor.on_bus(bus))}

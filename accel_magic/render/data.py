@@ -54,7 +54,7 @@ def status_json(status: Status) -> Json:
 
 def _device(device: DeviceStatus) -> Json:
     found: Json = {
-        "id": device.id,
+        "id": str(device.id),
         "name": device.name,
         "total_bytes": device.total_bytes,
         "used_bytes": device.used_bytes,
@@ -98,7 +98,7 @@ def cell_json(record: CellRecord, *, with_source: bool = True) -> Json:
         "source": record.source if with_source else None,
         "seconds": round(record.seconds, 6),
         "failed": record.failed,
-        "devices": {device: _usage(usage) for device, usage in record.devices.items()},
+        "devices": {str(device): _usage(usage) for device, usage in record.devices.items()},
         "diagnoses": [diagnosis_json(diagnosis) for diagnosis in record.diagnoses],
         "notes": list(record.notes),
         "split": record.split and _split(record.split),

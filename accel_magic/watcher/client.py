@@ -15,11 +15,10 @@ from typing import cast
 
 from accel_magic.detached import start_detached
 from accel_magic.log import log_error, log_path
-from accel_magic.model.readings import DeviceStatus, Driver, Tpus
+from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.watcher import protocol
 from accel_magic.watcher.transport import Receiver, Sender
 
-_STARTING = Driver(problem="the NVIDIA driver has not answered yet")
 _SETTLE_TIMEOUT_S = 0.1
 _TRANSIT_S = 0.05
 _MOST_SOURCE = 18_000  # characters
@@ -115,8 +114,7 @@ class WatcherClient:
     """Starts a watcher, replaces a lost one, and gives each the settings that are in force."""
 
     def __init__(self, on_news: Callable[[object], None]) -> None:
-        self.driver = _STARTING
-        self.tpus = Tpus()
+        self.drivers: dict[str, Driver] = {}  # by vendor; replaced whole, for other threads
         self.guard: protocol.SetGuard | None = None
         self.host_limit: int | None = None
         self._on_news = on_news
@@ -222,9 +220,7 @@ class WatcherClient:
     def _dispatch(self, message: object) -> None:
         match message:
             case Driver():
-                self.driver = message
-            case Tpus():
-                self.tpus = message
+                self.drivers = {**self.drivers, message.vendor: message}
             case protocol.Answer(number, value):
                 with self._answered:
                     self._overdue = False

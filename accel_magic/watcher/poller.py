@@ -6,6 +6,7 @@ import threading
 import time
 
 from accel_magic.devices import Source
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import DeviceStatus, Sample
 from accel_magic.watcher.protocol import DeviceReplay
 from accel_magic.watcher.track import Timed, Track
@@ -142,4 +143,4 @@ class Poller:
 
 
 def unreadable(key: str, reason: str) -> DeviceStatus:
-    return DeviceStatus(id=key, name=key, unknown={"used_bytes": reason})
+    return DeviceStatus(DeviceId("unknown", label=key), name=key, unknown={"used_bytes": reason})

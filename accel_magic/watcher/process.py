@@ -7,14 +7,15 @@ import functools
 import os
 import threading
 import time
+from collections.abc import Sequence
 
 import psutil
 
-from accel_magic.devices import Source, tpu
+from accel_magic.devices import Source, Vendor, vendors
 from accel_magic.devices.host import Host
 from accel_magic.log import log_error
 from accel_magic.model.cells import INSTANT_S
-from accel_magic.model.readings import DeviceStatus, Driver, Tpus
+from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.watcher import protocol
 from accel_magic.watcher.ending import await_end, print_post_mortem
 from accel_magic.watcher.memory_limit import MemoryLimitWatch
@@ -135,25 +136,15 @@ class Watcher:
             self._pollers.append(poller)
         return poller
 
-    def _discover_tpus(self, kernel_pid: int) -> None:
-        devices = tpu.discover(kernel_pid)
-        self._send(Tpus(tuple(device.card for device in devices)))
-        for device in devices:
-            self._poll(device, _CARDS_CPU_SHARE)  # they share one reading
-
     def _discover(self, kernel_pid: int) -> None:
-        with contextlib.suppress(Exception):
-            self._discover_tpus(kernel_pid)
-        try:
-            from accel_magic.devices import nvidia
-
-            driver, cards = nvidia.discover(kernel_pid)
-        except Exception as error:
-            driver, cards = Driver(problem=f"nvidia-ml-py could not be used: {error!r}"), []
-        self._send(driver)
-        for card in cards:
-            self._poll(card, _CARDS_CPU_SHARE / len(cards))
+        vendors.discover(kernel_pid, self._adopt)
         self._discovered.set()
+
+    def _adopt(self, vendor: Vendor, driver: Driver, sources: Sequence[Source]) -> None:
+        self._send(driver)
+        readings = 1 if vendor.one_reading_for_all else len(sources)
+        for source in sources:
+            self._poll(source, _CARDS_CPU_SHARE / readings)
 
     def _follow_rss(self) -> None:
         """Catch host spikes far shorter than a poller's interval. No error may end this loop."""

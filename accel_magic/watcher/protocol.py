@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accel_magic.model.cells import Span
-from accel_magic.model.readings import Driver, Sample, Tpus, Trace
+from accel_magic.model.readings import Driver, Sample, Trace
 
 
 class WatcherConfig(NamedTuple):
@@ -34,7 +34,7 @@ class CellState(NamedTuple):
     cell: int | None
     line: tuple[str, int, str, str | None] | None
     holders: list[dict[str, object]] | None  # None: as before
-    ids: dict[str, str]  # the cards' numbers, by UUID
+    ids: Mapping[str, str]  # the cards' numbers, by UUID
     caller: tuple[str, int, str, str | None] | None = None
     arrays: Mapping[str, tuple[object, ...]] = {}  # the layouts of its function's parameters
 
@@ -142,4 +142,4 @@ class Measured(NamedTuple):
 
 
 ToWatcher = WatcherConfig | Begin | CellState | End | SetHostLimit | SetGuard | DropGuard | Ask
-ToKernel = Answer | Measured | Driver | Tpus | HoldersWanted | Pressure
+ToKernel = Answer | Measured | Driver | HoldersWanted | Pressure

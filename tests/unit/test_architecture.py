@@ -65,7 +65,8 @@ IMPORTED_ON_USE = {
     "accel_magic.devices.host",  # these two bring psutil
     "psutil",
     "accel_magic.blackbox.archive",
-    "accel_magic.devices.nvidia",
+    "accel_magic.devices.nvidia.nvml",  # each vendor's readers
+    "accel_magic.devices.tpu.runtime",
     "google.protobuf",
     "grpc",
     "pandas",

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accel_magic.devices.cuda_order import visible_cards
+from accel_magic.devices.nvidia.order import visible_cards
 from accel_magic.model.readings import Card
 
 CARDS = [

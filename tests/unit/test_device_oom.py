@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from accel_magic import explain
 from accel_magic.diagnose.engine import diagnose
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence, Failure, Location
 from accel_magic.model.readings import DeviceStatus, Process
 from accel_magic.render.diagnosis import diagnosis_view
@@ -147,9 +148,9 @@ def test_tensorflow_in_the_kernel_is_not_blamed_on_another_process():
 
 def test_another_process_is_named_and_a_free_card_offered():
     devices = {
-        "gpu0": DeviceStatus("gpu0", "T4", 16 * GIB, 0),
+        "gpu0": DeviceStatus(DeviceId("gpu", 0), "T4", 16 * GIB, 0),
         "gpu1": DeviceStatus(
-            "gpu1",
+            DeviceId("gpu", 1),
             "T4",
             16 * GIB,
             15 * GIB,

@@ -11,6 +11,7 @@ import accel_magic
 from accel_magic import explain
 from accel_magic.diagnose.engine import diagnose
 from accel_magic.diagnose.shapes import tensor_on_line
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence, Failure, Location, Share
 from accel_magic.model.readings import DeviceStatus, HostDetails
 from accel_magic.model.setup import Setup
@@ -28,7 +29,9 @@ def caught(action):
 
 def on_host(shape, dtype, total, used, kept=()):
     text = f"MemoryError: Unable to allocate array with shape {shape} and data type {dtype}"
-    host = DeviceStatus("host", "RAM", total * GIB, used * GIB, host=HostDetails("cgroup", 2))
+    host = DeviceStatus(
+        DeviceId("host"), "RAM", total * GIB, used * GIB, host=HostDetails("cgroup", 2)
+    )
     return diagnose([Evidence(Failure(text), {"host": host}, {"host": kept})])[0]
 
 
@@ -100,7 +103,7 @@ def test_a_huge_square_gets_its_usual_origins_and_no_invented_operands():
 )
 def test_any_librarys_request_for_more_than_all_ram_is_not_met_by_freeing(gibibytes, advice):
     text = f"XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory allocating {gibibytes * GIB} bytes."
-    host = DeviceStatus("host", "RAM", 12 * GIB, GIB, host=HostDetails("cgroup", 2))
+    host = DeviceStatus(DeviceId("host"), "RAM", 12 * GIB, GIB, host=HostDetails("cgroup", 2))
     (found,) = diagnose([Evidence(Failure(text), {"host": host}, setup=Setup())])
     assert "more than all 12.0 GiB" in found.title
     assert advice in found.fixes[0] and "`del`" not in str(found.fixes)

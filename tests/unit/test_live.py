@@ -1,4 +1,5 @@
 from accel_magic.diagnose.engine import diagnose
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence, Failure, Placement
 from accel_magic.model.readings import Allocator, Card, Counter, DeviceStatus, Driver, Process
 from accel_magic.model.setup import Setup
@@ -31,9 +32,11 @@ def test_a_callers_name_is_not_mixed_into_the_fix():
 
 def cause_on_a_card(requested, *, own, others, in_use=0, limit=None, origin="exception"):
     """Sizes are in GiB, on a card of 16."""
-    pool = Allocator("cupy", "gpu0", "", None, Counter(in_use * GIB), None, limit and limit * GIB)
+    pool = Allocator(
+        "cupy", DeviceId("gpu", 0), "", None, Counter(in_use * GIB), None, limit and limit * GIB
+    )
     card = DeviceStatus(
-        "gpu0",
+        DeviceId("gpu", 0),
         "T4",
         16 * GIB,
         ((own or 0) + others) * GIB,

@@ -5,6 +5,7 @@ import pytest
 from accel_magic import explain
 from accel_magic.diagnose.engine import diagnose, resolve
 from accel_magic.diagnose.findings import FixKind, as_fix
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence, Failure, Placement
 from accel_magic.model.readings import Card, DeviceStatus, Driver, Process
 from accel_magic.model.setup import Installed, Setup
@@ -144,7 +145,7 @@ def test_a_library_that_no_wheel_has(file):
 def gpus(*processes):
     return {
         f"gpu{n}": DeviceStatus(
-            f"gpu{n}", "T4", 16 * GIB, size, 0, processes=(Process(7, size),) * bool(size)
+            DeviceId("gpu", n), "T4", 16 * GIB, size, 0, processes=(Process(7, size),) * bool(size)
         )
         for n, size in enumerate(processes)
     }

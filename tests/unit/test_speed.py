@@ -1,13 +1,14 @@
 from accel_magic.diagnose.speed import verdict
 from accel_magic.model.cells import Split
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import Build, DeviceStatus, Driver, HostDetails, Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import Compiled, DevicePace, Feeder, Pace, StackSample
 from accel_magic.model.timeline import Line
 from accel_magic.probes.mounts import SlowMounts
 
-HOST = DeviceStatus("host", "Host RAM", host=HostDetails("machine", 4))
-TPU = DeviceStatus("tpu0", "TPU v5e", state="attached")
+HOST = DeviceStatus(DeviceId("host"), "Host RAM", host=HostDetails("machine", 4))
+TPU = DeviceStatus(DeviceId("tpu", 0), "TPU v5e", state="attached")
 IDLE = DevicePace("tpu0", "TPU v5e", None, False, False)
 LOW = IDLE._replace(utilization_pct=5, holds_memory=True)
 

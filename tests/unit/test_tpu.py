@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_magic.devices import tpu, tpu_chips, tpu_metrics, tpu_owners
+from accel_magic.devices.tpu import chips, metrics, owners
+from accel_magic.devices.tpu import runtime as tpu
 from accel_magic.model.readings import Card, Sample
 from accel_magic.model.units import GIB
 from accel_magic.probes.machine import accelerators_on_bus
@@ -48,7 +49,7 @@ class Machine:
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
     """For every test, so that none can reach the default port."""
-    monkeypatch.setattr(tpu_metrics, "_TIMEOUT_S", 20)  # a loaded machine must not look hung
+    monkeypatch.setattr(metrics, "_TIMEOUT_S", 20)  # a loaded machine must not look hung
     with MetricsServer() as server:
         monkeypatch.setenv(PORTS, server.environment[PORTS])
         server.set(used=[3 * GIB], total=[15 * GIB], duty=[42.5])
@@ -58,7 +59,7 @@ def server(monkeypatch):
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
-    for module in (tpu, tpu_owners):
+    for module in (tpu, owners):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: machine.now))
     return machine
 
@@ -78,11 +79,11 @@ def machine(tmp_path, monkeypatch):
 def test_each_generation(machine, generation, hbm_gib, nodes):
     devices = machine.discover(2, generation)
     name = f"TPU {generation}"
-    assert tpu_chips.chips(str(machine.bus))[1] == tpu_chips.Chip(name, hbm_gib * GIB, nodes)
+    assert chips.find_chips(str(machine.bus))[1] == chips.Chip(name, hbm_gib * GIB, nodes)
     assert [device.card for device in devices] == [
         Card(f"tpu{index}", name, index // len(nodes)) for index in range(2 * len(nodes))
     ]
-    assert accelerators_on_bus(str(machine.bus)) == (False, 2)
+    assert accelerators_on_bus(str(machine.bus)) == {"google": 2}
 
 
 def test_other_devices_are_no_chips(machine):
@@ -96,7 +97,7 @@ def test_nodes_are_named_and_ordered_by_iommu_group(machine):
     add_chips(machine.sysfs, 2)
     for folder, group in zip(sorted(machine.bus.iterdir()), (10, 9), strict=True):
         (folder / "iommu_group").symlink_to(f"../../kernel/iommu_groups/{group}")
-    nodes = [chip.nodes for chip in tpu_chips.chips(str(machine.bus))]
+    nodes = [chip.nodes for chip in chips.find_chips(str(machine.bus))]
     assert nodes == [("/dev/vfio/9",), ("/dev/vfio/10",)]
 
 
@@ -104,8 +105,8 @@ def test_finding_chips_imports_nothing_heavy(machine):
     add_chips(machine.sysfs, 1)
     code = f"""
 import sys
-from accel_magic.devices import tpu, tpu_chips
-assert tpu.discover(1, {str(machine.proc)!r}) == [] and tpu_chips.chips({str(machine.bus)!r})
+from accel_magic.devices.tpu import chips, runtime as tpu
+assert tpu.discover(1, {str(machine.proc)!r}) == [] and chips.find_chips({str(machine.bus)!r})
 assert not {{"grpc", "google.protobuf"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -224,7 +225,7 @@ def test_several_ports(machine, server, monkeypatch):
 
 @pytest.mark.parametrize("ports", ["many", "0,70000,-1", "9" * 5000])
 def test_a_variable_that_names_no_port(machine, monkeypatch, server, ports):
-    monkeypatch.setattr(tpu_metrics, "_DEFAULT_PORT", str(server.port))
+    monkeypatch.setattr(metrics, "_DEFAULT_PORT", str(server.port))
     monkeypatch.setenv(PORTS, ports)
     assert PORTS in machine.discover()[0].describe().unknown["used_bytes"]
     assert not server.requests
@@ -268,7 +269,7 @@ def test_a_runtime_that_hangs(machine, server, monkeypatch):
     (device,) = machine.discover()
     server.hang()
     with monkeypatch.context() as patch:
-        patch.setattr(tpu_metrics, "_TIMEOUT_S", 0.1)
+        patch.setattr(metrics, "_TIMEOUT_S", 0.1)
         problem = "the TPU runtime stopped answering"
         assert device.sample(True) == Sample(problem=problem, total_bytes=16 * GIB)
     server.resume()
@@ -278,7 +279,7 @@ def test_a_runtime_that_hangs(machine, server, monkeypatch):
 
 @pytest.mark.parametrize("module", ["grpc", "google.protobuf"])
 def test_without_the_extra(machine, monkeypatch, module):
-    tpu_metrics._message_classes.cache_clear()
+    metrics._message_classes.cache_clear()
     monkeypatch.setitem(sys.modules, module, None)
     (device,) = machine.discover()
     assert device.sample(True) == Sample(total_bytes=16 * GIB)

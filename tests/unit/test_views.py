@@ -11,4 +11,4 @@ def test_aliases_stand_under_a_name_that_is_also_in_the_size():
 
 
 def test_one_tpu_chip_is_singular():
-    assert "1 TPU chip." in verdict(Setup(tpu_chips=1), [])
+    assert "1 TPU chip." in verdict(Setup(on_bus={"google": 1}), [])

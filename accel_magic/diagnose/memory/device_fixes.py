@@ -127,7 +127,7 @@ def away_from_others(evidence: Evidence, device: str, needed: int) -> list[str]:
     room = {
         card.id: card.total_bytes - card.used_bytes
         for card in evidence.devices.values()
-        if card.id.startswith("gpu") and card.id != device
+        if card.id.kind == "gpu" and card.id != device
         if card.total_bytes is not None and card.used_bytes is not None
     }
     if not evidence.devices:
@@ -136,5 +136,5 @@ def away_from_others(evidence: Evidence, device: str, needed: int) -> list[str]:
     best = max(room, key=room.__getitem__, default=None)
     if best is None or room[best] < needed:
         return [_WAIT_FOR_OTHER]
-    number, free = best.removeprefix("gpu"), format_bytes(room[best])
+    number, free = best.index, format_bytes(room[best])
     return [f'choose a free card: `"cuda:{number}"` has {free} free', _WAIT_FOR_OTHER]

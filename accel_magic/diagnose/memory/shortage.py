@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence
 from accel_magic.model.holders import Holder
 from accel_magic.model.readings import HOST, DeviceStatus
@@ -15,7 +16,7 @@ from accel_magic.model.workload import Workload
 class Shortage:
     evidence: Evidence
     workload: Workload
-    device: str  # empty where it is not known which
+    device: DeviceId  # empty where it is not known which
     requested: int | None
     free: int | None
     total: int | None
@@ -75,8 +76,8 @@ class Shortage:
         """As in "it does not fit in RAM"."""
         if self.device == HOST:
             return "in RAM"
-        kind, number = self.device[:3].upper(), self.device[3:]
-        return f"on {kind} {number}" if number.isdigit() else "on the device"
+        kind, number = self.device.kind.upper(), self.device.index
+        return f"on {kind} {number}" if number is not None else "on the device"
 
     @property
     def capability(self) -> tuple[int, int] | None:

@@ -50,11 +50,11 @@ def _resolve(match: Match, evidence: Evidence) -> Finding:
     others = without(finding.fixes, FixKind.OTHER_CARD)
     if len(setup.driver.cards) == 1:
         return replace(finding, fixes=others)
-    cards = [card for card in evidence.devices.values() if card.id.startswith("gpu")]
+    cards = [card for card in evidence.devices.values() if card.id.kind == "gpu"]
     free = [card for card in cards if card.used_bytes is not None and not card.processes]
     if not free or not any(card.processes for card in cards):
         return finding
-    name = free[0].id.replace("gpu", "cuda:")
+    name = f"cuda:{free[0].id.index}"
     choose = Fix(FixKind.OTHER_CARD, f'choose a free card: no other process is on `"{name}"`')
     return replace(finding, fixes=(choose, *others))
 

@@ -17,7 +17,7 @@ _TORCH_ON_THE_CPU = (
 def is_expected(finding: Finding, setup: Setup) -> bool:
     """On a machine with no accelerator, a framework's remark that it found none is not news."""
     remark = finding.code in ("no-device", "cpu-only-build", "library-missing")
-    none_here = not (setup.driver.cards or setup.nvidia_on_bus or setup.tpu_chips)
+    none_here = not (setup.driver.cards or setup.on_bus)
     return remark and finding.severity == "warning" and none_here
 
 
@@ -50,7 +50,7 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
     if driver.cards or driver.state == "unknown":
         return None
     hosted = remedies.choose_accelerator(setup, "a GPU")
-    if not hosted and (setup.nvidia_on_bus or driver.state == "not-loaded"):
+    if not hosted and (driver.vendor in setup.on_bus or driver.state == "not-loaded"):
         return Finding(
             "no-device",
             "there is no working NVIDIA driver here",

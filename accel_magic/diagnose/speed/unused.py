@@ -74,14 +74,14 @@ def _also_starved(pace: Pace) -> list[str]:
 
 
 def _named(device: DeviceStatus) -> str:
-    return f"the {device.name}" + (f" ({device.id})" if device.id[3:].isdigit() else "")
+    return f"the {device.name}" + (f" ({device.id})" if device.id.index is not None else "")
 
 
 def _cause(
     build: Build, device: DeviceStatus, hidden: bool, setup: Setup
 ) -> tuple[str, str, Sequence[Advice]]:
     name = remedies.NAMES[build.name]
-    kind = "TPU" if device.id.startswith("tpu") else "GPU"
+    kind = "TPU" if device.id.kind == "tpu" else "GPU"
     environment = setup.environment
     if hidden:
         setting = f"CUDA_VISIBLE_DEVICES={environment.get('CUDA_VISIBLE_DEVICES', '')!r}"
@@ -123,11 +123,9 @@ def _cause(
         fixes = list(broken[0].fixes if broken else remedies.install_gpu_build(setup, build.name))
         return "not-visible-to-framework", finding, [*fixes[:2], "run `%accel doctor`"]
     finding = f"Nothing that this cell computes with is on the {kind}."
-    number = device.id.removeprefix("gpu")
+    number = device.id.index
     fixes = [
-        _PLACE[build.name, kind].replace(
-            '"cuda"', '"cuda"' if number == "0" else f'"cuda:{number}"'
-        )
+        _PLACE[build.name, kind].replace('"cuda"', '"cuda"' if number == 0 else f'"cuda:{number}"')
     ]
     if build.name == "torch" and kind == "GPU" and build.started_on is None:
         fixes.append("if `torch.cuda.is_available()` is False, run `%accel doctor`")

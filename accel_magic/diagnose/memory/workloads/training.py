@@ -129,7 +129,7 @@ def _fewer_activations(shortage: Shortage) -> Iterator[Fix]:
     workload, model, batch = shortage.workload, shortage.workload.model, shortage.workload.batch
     capability = shortage.capability
     is_half = model is not None and model.dtype in _HALF
-    on_card = shortage.device.startswith("gpu") and (capability or (9, 0)) >= _FIRST_WITH_FLOAT16
+    on_card = shortage.device.kind == "gpu" and (capability or (9, 0)) >= _FIRST_WITH_FLOAT16
     if on_card and not (workload.mixed_precision or is_half):
         has_bfloat16 = (capability or (0, 0)) >= _FIRST_WITH_BFLOAT16
         unsure = "if it is not on yet, " if workload.mixed_precision is None else ""

@@ -12,6 +12,7 @@ from accel_magic.diagnose.parsers import DeviceRefusal
 from accel_magic.diagnose.phases import workload_of
 from accel_magic.diagnose.rule import Match
 from accel_magic.diagnose.rules.device_oom.tensorflow_xla import IN_PIECES
+from accel_magic.model.device_id import UNNAMED, DeviceId, Kind
 from accel_magic.model.diagnosis import Evidence
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
@@ -54,17 +55,19 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
     return finding
 
 
-def _device(match: Match, evidence: Evidence) -> str:
+def _device(match: Match, evidence: Evidence) -> DeviceId:
     """Most libraries name no card, which leaves no doubt only where there is one."""
     if match.vendor == "google":
-        return ""  # a TPU's message is about one core's program, and not about its live figures
-    names = [name for name in evidence.devices if name != HOST]
+        return (
+            UNNAMED  # a TPU's message is about one core's program, and not about its live figures
+        )
+    names = [device.id for device in evidence.devices.values() if device.id != HOST]
     refusal = match.refusal if isinstance(match.refusal, DeviceRefusal) else None
     index = match.finding.facts.get("device_index")
-    if index is None:
-        return names[0] if len(names) == 1 else ""
-    kind = "xpu" if refusal and refusal.backend == "XPU" else "gpu"
-    return next((name for name in names if name[3:] == str(index)), f"{kind}{index}")
+    if not isinstance(index, int):
+        return names[0] if len(names) == 1 else UNNAMED
+    kind: Kind = "xpu" if refusal and refusal.backend == "XPU" else "gpu"
+    return next((name for name in names if name.index == index), DeviceId(kind, index))
 
 
 def _is_in_pieces(finding: Finding) -> bool:

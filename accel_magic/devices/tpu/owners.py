@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from accel_magic.devices.process_tree import descends_from
+from accel_magic.devices.procfs import names_in
 
 _FULL_SCAN_INTERVAL_S = 15.0
 
@@ -40,7 +41,7 @@ class Owners:
         self._search([self._kernel_pid])
         if rescan or time.monotonic() - self._scanned_at > _FULL_SCAN_INTERVAL_S:
             # Lowest first, since a parent's forked workers hold its descriptors too.
-            self._search(sorted(int(name) for name in _names(self._proc) if name.isdecimal()))
+            self._search(sorted(int(name) for name in names_in(self._proc) if name.isdecimal()))
             self._scanned_at = time.monotonic()
         return self._known
 
@@ -49,17 +50,11 @@ class Owners:
             if len(self._known) == len(self._nodes):
                 return
             folder = f"{self._proc}/{pid}/fd"
-            for name in _names(folder):
+            for name in names_in(folder):
                 node = _target(descriptor := f"{folder}/{name}")
                 if node in self._nodes and node not in self._known:
                     ours = descends_from(pid, self._kernel_pid)
                     self._known[node] = Owner(pid, ours, descriptor)
-
-
-def _names(folder: str) -> list[str]:
-    with contextlib.suppress(OSError):  # another user's process, or one that has just ended
-        return os.listdir(folder)
-    return []
 
 
 def _target(link: str) -> str:

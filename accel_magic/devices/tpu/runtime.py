@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accel_magic.devices.attribution import identify
-from accel_magic.devices.tpu_chips import BUS, chips
-from accel_magic.devices.tpu_metrics import Metrics, MetricsClient
-from accel_magic.devices.tpu_owners import Owner, Owners
+from accel_magic.devices.tpu.chips import BUS, find_chips
+from accel_magic.devices.tpu.metrics import Metrics, MetricsClient
+from accel_magic.devices.tpu.owners import Owner, Owners
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import Card, DeviceStatus, Process, Sample
 
 # How old a look that the devices share may be.
@@ -26,7 +27,7 @@ _OWNER_UNSEEN = "the process that holds the TPU cannot be seen from here"
 
 
 def discover(kernel_pid: int, bus: str = BUS, proc: str = "/proc") -> list[TpuDevice]:
-    found = chips(bus)
+    found = find_chips(bus)
     if not found:
         return []
     places = [(board, chip, node) for board, chip in enumerate(found) for node in chip.nodes]
@@ -163,7 +164,7 @@ class TpuDevice:
             unseen = served and not owner
             unknown["kernel_bytes"] = _OWNER_UNSEEN if unseen else unknown["used_bytes"]
         return DeviceStatus(
-            id=self.key,
+            id=DeviceId("tpu", label=self.key),
             name=self.card.name,
             uuid=self.key,
             total_bytes=total,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from accel_magic.devices.attribution import Attribution, KernelShare
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import POWER_BRAKE, Card, DeviceStatus, Driver, DriverState, Sample
 
 _NOT_SUPPORTED, _NO_PERMISSION, _FUNCTION_NOT_FOUND, _GPU_IS_LOST = 3, 4, 13, 15
@@ -159,7 +160,7 @@ class NvidiaCard:
             "power_w": power.reason,
         }
         return DeviceStatus(
-            id=self.key,
+            id=DeviceId("gpu", label=self.key),
             name=self.card.name,
             uuid=self.key,
             total_bytes=memory.value.total if memory.value else None,

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from typing import NamedTuple
 
-from accel_magic.devices.procfs import read_text
+from accel_magic.devices.procfs import names_in, read_text
 from accel_magic.model.units import GIB
 
 BUS = "/sys/bus/pci/devices"
@@ -31,9 +30,9 @@ class Chip(NamedTuple):
     nodes: tuple[str, ...]  # for each of its devices, the file that a runtime holds open
 
 
-def chips(bus: str = BUS) -> list[Chip]:
+def find_chips(bus: str = BUS) -> list[Chip]:
     functions = []
-    for folder in glob.glob(f"{glob.escape(bus)}/*"):
+    for folder in (f"{bus}/{address}" for address in names_in(bus)):
         if read_text(f"{folder}/vendor").strip() != _GOOGLE:
             continue
         device = read_text(f"{folder}/device").strip()
