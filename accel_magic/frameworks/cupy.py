@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from accel_magic.frameworks.framework import Counters, Framework
 from accel_magic.frameworks.kinds import Block, Contents, Kind
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Layout
@@ -14,10 +15,6 @@ from accel_magic.model.readings import Allocator, Counter
 
 def accelerator(cupy: Any, packages: Mapping[str, str]) -> str:
     return "ROCm" if cupy.cuda.runtime.is_hip else "CUDA"
-
-
-def started_on() -> None:
-    return None
 
 
 def pools() -> list[Allocator]:
@@ -30,7 +27,11 @@ def pools() -> list[Allocator]:
     ]
 
 
-def empty_cache() -> None:
+class _Counters(Counters):
+    on_demand = True
+
+
+def _empty_cache(allocator: Allocator) -> None:
     cupy = sys.modules["cupy"]
     cupy.get_default_memory_pool().free_all_blocks()
     cupy.get_default_pinned_memory_pool().free_all_blocks()
@@ -50,4 +51,12 @@ def _layout(array: object) -> Layout:
     return Layout(_get(array, "shape"), str(dtype), dtype.itemsize)
 
 
-KINDS = {"cupy.ndarray": Kind("CuPy array", "array", _contents, _layout)}
+FRAMEWORK = Framework(
+    "cupy",
+    "CuPy",
+    accelerator,
+    packages=("cupy_backends",),
+    counters=lambda: _Counters(pools),
+    empty_cache=_empty_cache,
+    kinds={"cupy.ndarray": Kind("CuPy array", "array", _contents, _layout)},
+)

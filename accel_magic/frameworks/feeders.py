@@ -175,6 +175,9 @@ class _TimedItems:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._dataset, name)
 
+    def __len__(self) -> int:
+        return len(self._dataset)
+
     def __getitem__(self, index: int) -> Any:
         return self._timed(lambda: self._dataset[index])
 

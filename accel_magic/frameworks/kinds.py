@@ -42,6 +42,9 @@ class Kind(NamedTuple):
     safe_contents: Callable[[Any], Contents] | None = None
     library: str | None = None  # its top-level package
     locks: bool = False  # it cannot be read at all while its library may be at work
+    wraps_users_data: bool = False  # what it holds is of any library, so it has none
+    caveat: str | None = None  # a sentence on what its size leaves out or overstates
+    hides_graphs: bool = False  # the tensors that it saved for a backward pass cannot be read
 
 
 # Machinery whose references lead everywhere, and to none of the user's data.

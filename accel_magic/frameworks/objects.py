@@ -5,29 +5,24 @@ from __future__ import annotations
 import sys
 import types
 
-from accel_magic.frameworks import (
-    cupy,
-    jax,
-    native,
-    numpy,
-    pandas,
-    polars,
-    tensorflow,
-    torch_objects,
-)
+from accel_magic.frameworks import FRAMEWORKS, imported, keras, native, numpy, pandas, polars
 from accel_magic.frameworks.kinds import Kind, lineage, name_of, namespace_of
 
+_TABLES = (
+    *(framework.kinds for framework in FRAMEWORKS),
+    *(library.KINDS for library in (keras, native, numpy, pandas, polars)),
+)
 # By "<top-level package>.<class>": libraries move their classes between modules.
 _KINDS = {
     name: kind
-    if kind is torch_objects.LOADER or kind.library
+    if kind.wraps_users_data or kind.library
     else kind._replace(library=name.partition(".")[0])
-    for framework in (cupy, jax, native, numpy, pandas, polars, tensorflow, torch_objects)
-    for name, kind in framework.KINDS.items()
+    for table in _TABLES
+    for name, kind in table.items()
 }
 # Whatever is large in these has a kind. The rest, such as a dtype or a generator, is small.
 _SIZED = {name.partition(".")[0] for name in _KINDS} - {"builtins", "polars", "xgboost"}
-_SIZED |= {"jaxlib", "scipy"}
+_SIZED |= {"scipy"}
 _STANDARD_HANDLES = ("_ctypes", "sqlite3")
 _HEAP_TYPE, _BASE_TYPE = 1 << 9, 1 << 10
 
@@ -38,15 +33,10 @@ def ancestry(kind: type) -> list[str]:
 
 def kind_of(kind: type) -> Kind | None:
     known = next((_KINDS[name] for name in ancestry(kind) if name in _KINDS), None)
-    if "torch" not in sys.modules:
-        return known
-    if (
-        known
-        and known.contents is torch_objects.TENSOR.contents
-        and torch_objects.wraps_other_tensors(kind)
-    ):
-        return None
-    return known or torch_objects.graph_node(kind)
+    for framework in imported():
+        if framework.refine_kind:
+            known = framework.refine_kind(kind, known)
+    return known
 
 
 def hides_memory(kind: type) -> bool:

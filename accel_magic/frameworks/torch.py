@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
+from types import CodeType
 from typing import Any, NamedTuple
 
+from accel_magic.frameworks import torch_objects
+from accel_magic.frameworks.framework import Counters, FrameSigns, Framework
 from accel_magic.frameworks.kinds import stored
+from accel_magic.frameworks.torch_compiles import TorchCompiles
 from accel_magic.model.device_id import DeviceId, Kind
 from accel_magic.model.diagnosis import Placement
 from accel_magic.model.readings import Allocator, Counter
+from accel_magic.model.speed import Feeder
 
 _MOST_MODULES_SEARCHED = 50
+_COMPILERS = frozenset(("torch._dynamo.convert_frame", "torch._inductor.compile_fx"))
 
 
 def accelerator(torch: Any, packages: Mapping[str, str]) -> str | None:
@@ -30,12 +36,13 @@ class _Identity(NamedTuple):
     total_bytes: int
 
 
-class TorchAllocators:
+class TorchAllocators(Counters):
     """Reads counters only: nothing here starts a backend, makes a context or resets a peak."""
 
     def __init__(self) -> None:
         self._identities: dict[str, list[_Identity]] = {}
         self._mps_started = False
+        self._uncounted: set[str] = set()
 
     def read(self) -> list[Allocator]:
         torch = sys.modules.get("torch")
@@ -48,6 +55,9 @@ class TorchAllocators:
         started = getattr(backend, "is_initialized", None)
         # `is True`, because a mock answers everything with something truthy.
         if started is None or started() is not True:
+            return []
+        if not hasattr(backend, "memory_stats_as_nested_dict"):  # XPU, before 2.5
+            self._uncounted.add(name.upper())
             return []
         if name not in self._identities:
             self._identities[name] = [_identify(backend, i) for i in range(backend.device_count())]
@@ -67,15 +77,19 @@ class TorchAllocators:
                         allocated,
                         reserved,
                         identity.total_bytes,
+                        caching=True,
                     )
                 )
         return allocators
 
-    def look_for_mps(self, namespace: Mapping[str, object]) -> None:
-        """MPS has no is_initialized(), and a reading would start it. A tensor on it is proof.
+    def unseen(self) -> list[str]:
+        return [
+            f"This PyTorch does not count its {name} memory, so that is not shown."
+            for name in sorted(self._uncounted)
+        ]
 
-        This reads the user's objects, so it is not for our own threads.
-        """
+    def discover(self, namespace: Mapping[str, object]) -> None:
+        """MPS has no is_initialized(), and a reading would start it. A tensor on it is proof."""
         torch = sys.modules.get("torch")
         if getattr(getattr(torch, "_C", None), "_has_mps", False) is True:
             self._mps_started = self._mps_started or any(
@@ -89,7 +103,16 @@ class TorchAllocators:
         reserved = Counter(torch.mps.driver_allocated_memory(), None, None)
         most = getattr(torch.mps, "recommended_max_memory", lambda: None)()
         return [
-            Allocator("torch", DeviceId("mps", 0), "Apple GPU", None, allocated, reserved, most)
+            Allocator(
+                "torch",
+                DeviceId("mps", 0),
+                "Apple GPU",
+                None,
+                allocated,
+                reserved,
+                most,
+                caching=True,
+            )
         ]
 
 
@@ -157,3 +180,33 @@ def _tensors_of(torch: Any, value: object) -> Iterator[Any]:
         elif issubclass(type(item), torch.nn.Module):
             state = stored(item)
             pending += [*state.get("_modules", {}).values(), *state.get("_parameters", {}).values()]
+
+
+def _feeder(module: str, code: CodeType) -> Feeder | None:
+    fetching = module == "torch.utils.data.dataloader" and code.co_name == "__next__"
+    return Feeder("DataLoader", framework="torch") if fetching else None
+
+
+FRAMEWORK = Framework(
+    "torch",
+    "PyTorch",
+    accelerator,
+    started_on,
+    variables=("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF"),
+    counters=TorchAllocators,
+    empty_cache=empty_cache,
+    compile_log=TorchCompiles,
+    kinds=torch_objects.KINDS,
+    refine_kind=torch_objects.refine_kind,
+    placement=placement,
+    gradients_off=gradients_off,
+    signs_its_errors=True,  # before 1.13, running out of memory was a RuntimeError
+    computes_in=("torch", "torch_xla"),
+    frames=FrameSigns(
+        compiles=lambda modules, functions: not _COMPILERS.isdisjoint(modules),
+        feeder=_feeder,
+        in_model=lambda module, function: module == "torch.autograd" or function == "_call_impl",
+        not_computing=("torch.serialization", "torch.hub"),
+    ),
+    can_fit=True,
+)

@@ -25,6 +25,7 @@ from accel_magic.model.readings import HOST
 
 _NODE_BYTES = 500  # a graph node's own, roughly
 _PREFIXES = {"cuda": "gpu", "xla": "tpu"}
+_GRAPHS_UNSEEN = "This PyTorch does not show what autograd graphs keep, so that is not counted."
 _SPARSE_PARTS = ("_indices", "_values", "crow_indices", "col_indices", "values")
 
 
@@ -52,7 +53,8 @@ def _blocks(tensor: object, role: str) -> list[Block]:
             with contextlib.suppress(RuntimeError):  # each layout has some of them
                 blocks += _blocks(_get(tensor, part)(), role)
         return blocks
-    storage = _get(tensor, "untyped_storage")()
+    modern = hasattr(torch.Tensor, "untyped_storage")  # since 2.0
+    storage = _get(tensor, "untyped_storage" if modern else "_storage")()
     borrowed = device.type == "cpu" and not storage.resizable()
     # `data_ptr` asks for the right to write, which copies a tensor that was cloned lazily.
     read_address = getattr(torch._C, "_data_address", None)  # as old as lazy clones
@@ -103,7 +105,13 @@ def wraps_other_tensors(kind: type) -> bool:
     return hook is not None and hook is not torch._C._disabled_torch_dispatch_impl
 
 
-def graph_node(kind: type) -> Kind | None:
+def refine_kind(kind: type, known: Kind | None) -> Kind | None:
+    if known and known.contents is TENSOR.contents and wraps_other_tensors(kind):
+        return None
+    return known or _graph_node(kind)
+
+
+def _graph_node(kind: type) -> Kind | None:
     """The nodes' classes have no common base."""
     for base in lineage(kind):
         members = namespace_of(base)
@@ -112,7 +120,10 @@ def graph_node(kind: type) -> Kind | None:
             names = [n for n in members if n.startswith("_raw_saved_") or n == "variable"]
             saved = [members[name] for name in names]
             contents = functools.partial(_node, members["next_functions"], saved)
-            return Kind("autograd graph", "object", contents, safe_contents=OPAQUE.contents)
+            node = Kind("autograd graph", "object", contents, safe_contents=OPAQUE.contents)
+            if hasattr(sys.modules["torch"]._C._autograd.SavedTensor, "data"):
+                return node
+            return node._replace(caveat=_GRAPHS_UNSEEN, hides_graphs=True)
     return None
 
 
@@ -131,10 +142,9 @@ def _node(inputs: Any, saved: Sequence[Any], node: object) -> Contents:
 
 
 TENSOR = Kind("tensor", "array", _tensor, _layout, _tensor_in_use)
-LOADER = Kind("DataLoader", "object")
 KINDS = {
     "torch.Tensor": TENSOR,
     "torch.Module": Kind("model", "model"),
     "torch.Optimizer": Kind("optimizer", "optimizer"),
-    "torch.DataLoader": LOADER,
+    "torch.DataLoader": Kind("DataLoader", "object", wraps_users_data=True),
 }

@@ -7,8 +7,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from accel_magic.frameworks.framework import CompileLog, Counters, Framework, ReadVariables
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import Allocator, Counter
+from accel_magic.model.speed import Compiled
 
 # These bring a value to the host by their nature, so they show no missing lowering.
 _EXPECTED_FALLBACKS = ("aten::_local_scalar_dense", "aten::nonzero")
@@ -96,3 +98,33 @@ def _uses_spmd() -> bool:
     # `use_spmd()` sets the first of these too.
     flags = (os.environ.get(name, "") for name in ("XLA_USE_SPMD", "XLA_AUTO_SPMD"))
     return any(flag not in ("", "0", "false") for flag in flags)
+
+
+class _Compiles(CompileLog):
+    def __init__(self, read_variables: ReadVariables) -> None:
+        super().__init__(read_variables)
+        self._compiles, self._steps = (0, 0.0), 0
+        self._fallbacks: dict[str, int] = {}
+
+    def reset(self) -> None:
+        self._compiles, self._steps, self._fallbacks = compiles(), steps(), fallbacks()
+
+    def compiled(self, source: str) -> list[Compiled]:
+        times, seconds = (a - b for a, b in zip(compiles(), self._compiles, strict=True))
+        entry = Compiled("torch_xla", None, int(times), seconds, steps=steps() - self._steps)
+        return [entry] if times > 0 else []
+
+    def fallbacks(self) -> dict[str, int]:
+        counts = {name: n - self._fallbacks.get(name, 0) for name, n in fallbacks().items()}
+        # One that comes only now and then is no trouble.
+        return {name: n for name, n in counts.items() if n > (steps() - self._steps) / 20}
+
+
+FRAMEWORK = Framework(
+    "torch_xla",
+    "torch_xla",
+    accelerator,
+    started_on,
+    counters=lambda: Counters(pools),
+    compile_log=_Compiles,
+)

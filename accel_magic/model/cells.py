@@ -83,12 +83,13 @@ class Split(NamedTuple):
 
     seconds: float
     input_s: float | None  # None where no input in Python was seen
-    compile_s: float
+    compile_s: float | None  # None where a framework does not report it
     in_background: bool = False  # the input was fetched while steps ran
+    compile_unknown: str | None = None  # a sentence on why
 
     @property
     def rest_s(self) -> float:
-        return max(0.0, self.seconds - (self.input_s or 0) - self.compile_s)
+        return max(0.0, self.seconds - (self.input_s or 0) - (self.compile_s or 0))
 
 
 class PeakChange(NamedTuple):

@@ -85,6 +85,8 @@ class Allocator(NamedTuple):
     allocated: Counter
     reserved: Counter | None  # its cache or pool, with what is allocated
     total_bytes: int | None = None
+    capped: bool = False  # `total_bytes` is a limit of its own, whatever the device has free
+    caching: bool = False  # `reserved` is a cache that grows with use, rather than a pool
 
     @property
     def reserved_bytes(self) -> int | None:

@@ -43,6 +43,8 @@ class Compiled(NamedTuple):
     reason: str | None = None
     steps: int | None = None  # how often it ran, where known
     is_primitive: bool = False  # the framework's own, compiled once for each shape
+    by: str | None = None  # what the compiler is called, where that is not `framework`
+    unseen: str | None = None  # a sentence on why the figures are unknown
 
 
 class DevicePace(NamedTuple):

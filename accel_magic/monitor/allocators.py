@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from accel_magic.frameworks import FRAMEWORKS
-from accel_magic.frameworks.torch import TorchAllocators
+from accel_magic.frameworks import FRAMEWORKS, imported, owner_of
+from accel_magic.frameworks.framework import Counters
 from accel_magic.model.cells import AllocatorUse
 from accel_magic.model.readings import HOST, Allocator, DeviceStatus
 from accel_magic.monitor import levels
@@ -18,35 +17,47 @@ class Allocators:
     """Reads the counters of the frameworks that the user's code has started."""
 
     def __init__(self, namespace: Mapping[str, object], faults: Faults) -> None:
-        self.cupy_in_use = False  # set once an array or an error of CuPy's has been seen
         self._faults = faults
         self._namespace = namespace
-        self._torch = TorchAllocators()
-        self._readers: dict[str, Callable[[], list[Allocator]]] = {
-            name: self._torch.read if name == "torch" else module.pools
-            for name, module in FRAMEWORKS.items()
-        }
+        self._counters = {framework.name: framework.counters() for framework in FRAMEWORKS}
 
     def discover(self) -> None:
         """Looks among the user's variables, and so is not for our own threads."""
-        if "torch" in sys.modules:
-            look = functools.partial(self._torch.look_for_mps, self._namespace)
-            self._faults.run("the counters of torch", look)
+        for part, counters in self._of_imported():
+            self._faults.run(part, functools.partial(counters.discover, self._namespace))
+
+    def note_in_use(self, packages: Iterable[str | None]) -> bool:
+        """Takes those of arrays or errors that were seen. True if one is read on demand."""
+        seen = [self._counters[owner.name] for owner in filter(None, map(owner_of, set(packages)))]
+        for counters in seen:
+            counters.in_use = True
+        return any(counters.on_demand for counters in seen)
 
     def read(self) -> list[Allocator]:
         return [
             allocator
-            for name, read in self._readers.items()
-            if name in sys.modules and name != "cupy"
-            for allocator in self._faults.run(f"the counters of {name}", read) or ()
+            for part, counters in self._of_imported()
+            if not counters.on_demand
+            for allocator in self._faults.run(part, counters.read) or ()
         ]
 
     def read_on_demand(self, readings: Sequence[DeviceStatus]) -> list[Allocator]:
-        """Asking would start CUDA, so it waits until this kernel is known to be on a card."""
+        """Asking would start a runtime, so it waits until this kernel is known to be on a card."""
         on_a_card = any(device.kernel_bytes for device in readings if device.id != HOST)
-        if sys.modules.get("cupy") is None or not (on_a_card or self.cupy_in_use):
-            return []
-        return self._faults.run("the counters of cupy", self._readers["cupy"]) or []
+        return [
+            allocator
+            for part, counters in self._of_imported()
+            if counters.on_demand and (on_a_card or counters.in_use)
+            for allocator in self._faults.run(part, counters.read) or ()
+        ]
+
+    def unseen(self) -> list[str]:
+        """What the readings so far have had to leave out."""
+        return [note for _, counters in self._of_imported() for note in counters.unseen()]
+
+    def _of_imported(self) -> Iterator[tuple[str, Counters]]:
+        """Each with its name as a part that can be switched off."""
+        return ((f"the counters of {f.name}", self._counters[f.name]) for f in imported())
 
 
 class CellAllocators:

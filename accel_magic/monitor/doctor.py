@@ -12,35 +12,38 @@ from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
 from accel_magic.model.setup import ProbeResult, Setup
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.setup import gather
-from accel_magic.probes import torch_build
+from accel_magic.probes.builds import BUILD_PROBES, BuildProbe
 
 _DRIVER_TIMEOUT_S = 10.0
 
 
 def examine(monitor: Monitor, progress: Callable[[str], None]) -> tuple[Setup, list[Diagnosis]]:
     setup = gather(monitor.status(_DRIVER_TIMEOUT_S), ["libcudnn"])
-    torch = setup.installed.get("torch")
-    if not (torch and torch.cuda_version and setup.visible):
-        return setup, list(map(word, check(setup)))
-    progress(f"Checking PyTorch in a separate process (at most {torch_build.TIMEOUT_S} s)...")
-    probed = torch_build.probe()
-    torch = torch._replace(architectures=probed.architectures, cudnn_version=probed.cudnn_built)
-    setup = setup._replace(installed={**setup.installed, "torch": torch}, torch_probe=probed)
-    return setup, list(map(word, [*_failed_import(probed, setup), *check(setup)]))
+    failed_imports: list[Finding] = []
+    for probe in BUILD_PROBES:
+        if probe.is_needed(setup):
+            limit = f"at most {probe.timeout_s} s"
+            progress(f"Checking {probe.title} in a separate process ({limit})...")
+            probed = probe.run()
+            setup = probe.record(setup, probed)
+            failed_imports += _failed_import(probe, probed, setup)
+    return setup, list(map(word, [*failed_imports, *check(setup)]))
 
 
-def _failed_import(probed: ProbeResult, setup: Setup) -> list[Finding]:
+def _failed_import(probe: BuildProbe, probed: ProbeResult, setup: Setup) -> list[Finding]:
     if probed.failure is None:
         return []
-    finding = f"A separate process that only imports PyTorch {probed.failure}."
+    finding = f"A separate process that only imports {probe.title} {probed.failure}."
     for known in resolve([Evidence(Failure(probed.stderr, origin="output"), setup=setup)])[:1]:
         return [replace(known, severity="error", findings=(finding, *known.findings))]
     return [
         Finding(
             "process-died",
-            "PyTorch could not be checked" if probed.inconclusive else "PyTorch fails to import",
+            f"{probe.title} {'could not be checked' if probed.inconclusive else 'fails to import'}",
             severity="warning" if probed.inconclusive else "error",
             findings=(finding,),
-            fixes=('run `python -c "import torch"` in a terminal, to see what it prints',),
+            fixes=(
+                f'run `python -c "import {probe.module}"` in a terminal, to see what it prints',
+            ),
         )
     ]

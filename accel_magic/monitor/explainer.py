@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -26,7 +25,6 @@ from accel_magic.program.workload import read_workload
 
 _TIMEOUT_S = 0.3
 _COUNT_S = 0.15
-_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 class FailedCell(NamedTuple):
@@ -61,9 +59,8 @@ def _evidence(
     failed: FailedCell,
 ) -> Evidence:
     out_of_memory = from_text[0].code in ("device-oom", "host-oom")
-    by_cupy = out_of_memory and any(failure.framework == "cupy" for failure in failures)
-    monitor.allocators.cupy_in_use |= by_cupy
-    status = monitor.status(_TIMEOUT_S, on_demand=by_cupy)
+    raisers = [failure.framework for failure in failures if out_of_memory]
+    status = monitor.status(_TIMEOUT_S, on_demand=monitor.allocators.note_in_use(raisers))
     raised = any(failure.origin == "exception" for failure in failures)
     stems = {stem for found in from_text if (stem := stem_of(found.facts))}
     if any(has(found.fixes, FixKind.DOCTOR) for found in from_text):
@@ -81,7 +78,7 @@ def _evidence(
         devices={device.id: device for device in status.devices},
         kept=largest_keepers(records.where(still_keeps)),
         imported=setup.imported,
-        environment={name: os.environ.get(name, "") for name in _ALLOCATOR_VARIABLES},
+        environment=dict(setup.environment),
         added_bytes={device: usage.in_use.delta_bytes for device, usage in usages.items()},
         setup=setup,
         host_peak_bytes=usages[HOST].memory.peak_bytes if usages else None,

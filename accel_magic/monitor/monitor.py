@@ -24,6 +24,7 @@ from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
 from accel_magic.monitor.numbering import Numbering
 from accel_magic.monitor.running import Beat, Running
+from accel_magic.program.frames import library_variables
 from accel_magic.program.operands import arrays_named
 from accel_magic.watcher import protocol
 from accel_magic.watcher.client import WatcherClient
@@ -46,7 +47,7 @@ class Monitor:
         self._namespace = namespace
         self.box_problem: str | None = None
         self.on_tick: Callable[[Running], None] | None = None  # called on the ticker's thread
-        self.compiles = Compiles()
+        self.compiles = Compiles(library_variables)
         self._numbering = Numbering()
         self._serials = itertools.count()
         self._entries: dict[int, Entry] = {}
@@ -206,7 +207,7 @@ class Monitor:
             self.watcher.drivers,
             allocators,
             self._numbering,
-            [*self._happening(), *problems],
+            [*self._happening(), *self.allocators.unseen(), *problems],
         )
 
     def _happening(self) -> list[str]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 
 from accel_magic.devices.resident import read_own_memory
-from accel_magic.frameworks import cupy, torch
+from accel_magic.frameworks import owner_of
 from accel_magic.model.holders import Returned
 from accel_magic.model.readings import HOST, Status
 from accel_magic.monitor.monitor import Monitor
@@ -46,11 +46,10 @@ def release(monitor: Monitor, drop_references: Callable[[], None]) -> list[Retur
     monitor.freed_at = time.monotonic()
     gc.collect()
     for allocator in (a for device in status.devices for a in device.allocators):
-        with contextlib.suppress(RuntimeError):  # CUDA is unusable after some errors
-            if allocator.framework == "torch":
-                torch.empty_cache(allocator)
-            elif allocator.framework == "cupy":
-                cupy.empty_cache()
+        framework = owner_of(allocator.framework)
+        if framework and framework.empty_cache:
+            with contextlib.suppress(RuntimeError):  # a runtime is unusable after some errors
+                framework.empty_cache(allocator)
     if sys.platform == "linux":
         with contextlib.suppress(AttributeError):  # only glibc has it
             ctypes.CDLL(None).malloc_trim(0)  # freed small blocks otherwise stay resident

@@ -7,18 +7,14 @@ import sys
 from collections.abc import Iterable
 
 from accel_magic.devices.vendors import VENDORS
-from accel_magic.frameworks import imported_names
+from accel_magic.frameworks import VARIABLES, imported_names
 from accel_magic.model.readings import Status
 from accel_magic.model.setup import Setup
 from accel_magic.probes import installed, libraries, machine
 
 _VARIABLES = (
     *(name for vendor in VENDORS for name in (*vendor.selectors, *vendor.settings)),
-    "JAX_PLATFORM_NAME",
-    "JAX_PLATFORMS",
-    "TF_FORCE_GPU_ALLOW_GROWTH",
-    "XLA_PYTHON_CLIENT_ALLOCATOR",
-    "XLA_PYTHON_CLIENT_PREALLOCATE",
+    *VARIABLES,
 )
 
 

@@ -26,7 +26,7 @@ def holders(
 ) -> Holders:
     """What the roots hold, each with the cell that made it."""
     found = count(roots, seconds, mid_cell=mid_cell)
-    monitor.allocators.cupy_in_use |= any(holder.library == "cupy" for holder in found.holders)
+    monitor.allocators.note_in_use(holder.library for holder in found.holders)
     found = found._replace(holders=with_cells(found.holders, monitor.entries()))
     return _with_unsized(found, monitor) if found.unsized and not found.incomplete else found
 

@@ -6,7 +6,7 @@ import json
 import subprocess
 import sys
 
-from accel_magic.model.setup import ProbeResult
+from accel_magic.model.setup import ProbeResult, Setup
 
 TIMEOUT_S = 60
 _MARK = "accel_magic probe:"
@@ -28,6 +28,17 @@ built = ask(lambda: torch._C._cudnn.getCompileVersion())
 loaded = ask(lambda: torch._C._cudnn.getRuntimeVersion())
 print("\\n{_MARK}", json.dumps([flags, built, loaded]))
 """
+
+
+def is_needed(setup: Setup) -> bool:
+    torch = setup.installed.get("torch")
+    return bool(torch and torch.cuda_version and setup.visible)
+
+
+def record(setup: Setup, probed: ProbeResult) -> Setup:
+    torch = setup.installed["torch"]
+    torch = torch._replace(architectures=probed.architectures, cudnn_version=probed.cudnn_built)
+    return setup._replace(installed={**setup.installed, "torch": torch}, torch_probe=probed)
 
 
 def probe(timeout_s: float = TIMEOUT_S) -> ProbeResult:

@@ -7,8 +7,9 @@ import types
 
 from accel_magic.frameworks import feeders, objects
 from accel_magic.frameworks.kinds import stored
+from accel_magic.frameworks.stack_signs import feeder_of, framework_of
 from accel_magic.probes.mounts import SlowMounts
-from accel_magic.program.activity import Answer, Question, framework_of, frameworks_feeder
+from accel_magic.program.activity import Answer, Question
 from accel_magic.program.frames import Frames, local_variables, visible_variables
 from accel_magic.program.stacks import is_library, module_of
 
@@ -33,7 +34,7 @@ def _about_feeder(kind: str, frames: Frames, mounts: SlowMounts) -> Answer | Non
     feeder, sources = None, []
     for frame in frames:
         code = frame.f_code
-        known = frameworks_feeder(code)
+        known = feeder_of(module_of(code), code)
         if known and known.kind == "DataLoader":
             sources.append(iterator := local_variables(frame).get("self"))
             feeder = feeders.loader_feeder(iterator)

@@ -7,7 +7,7 @@ import re
 import traceback
 from types import FrameType
 
-from accel_magic.frameworks import torch
+from accel_magic.frameworks import imported, owner_of
 from accel_magic.model.diagnosis import Call, Failure, Location, Placement
 from accel_magic.program.frames import library_variables, visible_variables
 from accel_magic.program.placements import placements
@@ -34,7 +34,7 @@ def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None
                 outer_location,
                 library_calls(link),
                 wrapper,
-                _gradients_off(link) or torch.gradients_off(),
+                _gradients_off(link) or _gradients_off_everywhere(),
                 "exception",
                 _placements(link),
                 framework=_framework(link),
@@ -82,9 +82,11 @@ def _text(error: BaseException) -> str:
 
 def _framework(error: BaseException) -> str | None:
     package = str(type(error).__module__).partition(".")[0]
-    if package == "builtins":  # as PyTorch's were before 1.13
-        return "torch" if "PyTorch" in _text(error) else None
-    return {"jaxlib": "jax", "cupy_backends": "cupy"}.get(package, package)
+    if package == "builtins":
+        signed = (each for each in imported() if each.signs_its_errors)
+        return next((each.name for each in signed if each.title in _text(error)), None)
+    owner = owner_of(package)
+    return owner.name if owner else package
 
 
 def _within(outer: Location | None, inner: Location | None) -> Location | None:
@@ -133,6 +135,10 @@ def _placements(error: BaseException) -> tuple[Placement, ...]:
         if number and not is_library(frame.f_code)
     ]
     return placements(lines[: -_MOST_FRAMES - 1 : -1])
+
+
+def _gradients_off_everywhere() -> bool:
+    return any(framework.gradients_off() for framework in imported() if framework.gradients_off)
 
 
 def _gradients_off(error: BaseException) -> bool:

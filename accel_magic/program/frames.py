@@ -42,7 +42,7 @@ def local_variables(frame: FrameType) -> dict[str, object]:
 
 
 def library_variables(frame: FrameType) -> Mapping[str, object]:
-    """Those of a library's call that has ended, whatever its code names."""
+    """Those of a library's call that has ended or is calling us, whatever its code names."""
     return frame.f_locals if is_library(frame.f_code) else {}
 
 

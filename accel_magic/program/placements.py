@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
+from accel_magic.frameworks import imported
 from accel_magic.frameworks.kinds import stored
-from accel_magic.frameworks.torch import placement
 from accel_magic.model.diagnosis import Placement
 from accel_magic.program.frames import visible_variables
 from accel_magic.program.source import line_at, lines_of
@@ -23,10 +23,11 @@ _ASSIGNMENT = re.compile(r"^[\w, ]+=(?!=)")
 def placements(lines: Iterable[tuple[FrameType, int]]) -> tuple[Placement, ...]:
     """`lines` are the user's frames with their line numbers, the deepest first."""
     found: dict[tuple[str, int], Placement] = {}
+    readers = [framework.placement for framework in imported() if framework.placement]
     for depth, (frame, number) in enumerate(lines):
         source = _ASSIGNMENT.sub("", line_at(frame.f_code.co_filename, number))
         for name, value in _named(frame, f"{source} {_rest_of_batch(frame, number, source)}"):
-            if place := placement(name, value, depth):
+            if place := next(filter(None, (read(name, value, depth) for read in readers)), None):
                 found[name, depth] = place
     return tuple(found.values())[:_MOST_PLACEMENTS]
 

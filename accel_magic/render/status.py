@@ -99,7 +99,7 @@ def _panel(device: DeviceStatus) -> _Panel:
 
 def _allocator_figures(allocator: Allocator) -> str:
     allocated = format_bytes(allocator.allocated.current)
-    if allocator.framework == "torch":
+    if allocator.caching:
         return f"{allocated} allocated, {format_bytes(allocator.reserved_bytes)} reserved"
     size = f" {format_bytes(allocator.reserved_bytes)}" if allocator.reserved else ""
     return f"{allocated} in use of its{size} pool"

@@ -140,6 +140,8 @@ def _split(split: Split, *, judged: bool) -> tuple[list[tuple[str, float]], str]
         figures = "n/a" if seconds is None else f"{share:.0%} ({format_seconds(seconds)})"
         parts.append((f"{name} {figures}", share))
     remarks = [] if judged else ["No trouble was found in what could be measured."]
+    if split.compile_unknown:
+        remarks = [f"{split.compile_unknown} Any compiling is part of the rest."]
     if split.input_s is None:
         remarks.append(
             "Only a DataLoader, eager tf.data, and Keras generators and PyDatasets are timed."

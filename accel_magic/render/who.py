@@ -26,7 +26,7 @@ class _Row(NamedTuple):
 def who_view(counted: Holders, *, everything: bool) -> View:
     devices = sorted({holder.device for holder in counted.holders}, key=lambda d: (d == HOST, d))
     groups = [(device_name(d), _rows(counted.on(d), everything)) for d in devices]
-    notes = []
+    notes = list(counted.caveats)
     if counted.incomplete:
         notes.append("There was too much to count, so a holder may be missing, or larger.")
     if any(holder.estimated and not holder.at_least for holder in counted.holders):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from accel_magic.frameworks import imported
 from accel_magic.model.cells import CellRecord
 from accel_magic.model.units import MIB
 from accel_magic.monitor.history import Entry
@@ -78,7 +79,7 @@ class Footers:
 
     def _with_notes(self, entry: Entry, record: CellRecord) -> CellRecord:
         notes: tuple[str, ...] = ()
-        if self._settings.hints and ("numpy" in sys.modules or "torch" in sys.modules):
+        if self._settings.hints and ("numpy" in sys.modules or imported()):
             notes = self._monitor.faults.run("notes on dtypes", lambda: self._notes(record)) or ()
         entry.notes += notes
         return record._replace(notes=notes)  # the others have been shown

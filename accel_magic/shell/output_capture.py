@@ -16,7 +16,7 @@ _LONGEST_BAR = 2000
 # A whole line, since a message can follow a bar on its line.
 _BAR = re.compile(
     r".{0,80}?\d%\|[^|]*\| *\S+ \[[^]]*\] *"  # tqdm's
-    r"| *\d+/\d+ (?:━+ |\[[=>.]+\] - )(?:ETA: )?[\d:]+s?(?: \d+\w+/step)?"  # Keras's
+    r"| *\d+/\d+ (?:━+ |\[[=>.]+\] - )(?:ETA: )?[\d:]+s?(?: \d+\w+/step)?"  # a model's `fit`
     r"(?: - \S+: [-+.\de]+)* *"
 )
 _CONTROL = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")

@@ -6,6 +6,7 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from accel_magic.frameworks import FRAMEWORKS, imported
 from accel_magic.log import log_error
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.program.failures import chain_of, frames_behind
@@ -41,8 +42,9 @@ class Steps:
         if error is None or identity == self._seen:
             return
         self._seen = identity
-        if "torch" not in sys.modules and "jax" not in sys.modules:
-            self._keep("only PyTorch and JAX are measured", identity[2], True)
+        if not any(framework.can_fit for framework in imported()):
+            titles = " and ".join(each.title for each in FRAMEWORKS if each.can_fit)
+            self._keep(f"only {titles} are measured", identity[2], True)
             return
         from accel_magic.trials.fit.step import is_out_of_memory
 

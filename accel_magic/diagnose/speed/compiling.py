@@ -12,12 +12,6 @@ _FEWEST_TIMES = 5  # a few are normal: training, validation, a short last batch
 _FEWEST_OF_A_PRIMITIVE = 40  # making a model compiles each once for every layer's shape
 _NOTABLE_SHARE = 0.25
 _FEWEST_FALLBACKS = 10
-_NAMES = {
-    "jax": "JAX",
-    "tensorflow": "TensorFlow",
-    "torch": "`torch.compile`",
-    "torch_xla": "torch_xla",
-}
 _MADE_IN_LOOP = re.compile(
     r"^(?:for|while)\b.*\n(?:[ \t].*\n|\n)*?[ \t].*\b(?:jit|tf\.function|torch\.compile)\b", re.M
 )
@@ -54,7 +48,7 @@ def recompiling(pace: Pace) -> Finding | None:
         fixes = [_SHAPES] if worst.is_primitive else [_SHAPES, _ARRAYS, _ONCE]
     return Finding(
         "recompiling",
-        f"{_NAMES[worst.framework]} has compiled {what} {times} in this cell",
+        f"{worst.by or worst.framework} has compiled {what} {times} in this cell",
         severity="warning",
         facts=known(
             framework=worst.framework,

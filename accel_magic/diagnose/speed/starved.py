@@ -31,7 +31,7 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Find
             return None  # that is its workers starting
         share = split.input_s / split.seconds
         # Input that is fetched ahead holds nothing up, unless it is busy nearly all the time.
-        busy = split.input_s / ((split.seconds - split.compile_s) or 1)
+        busy = split.input_s / ((split.seconds - (split.compile_s or 0)) or 1)
         if not (busy >= 0.8 if split.in_background else share >= 0.5):
             return None
         finding = f"Input took {share:.0%} of this cell's time."

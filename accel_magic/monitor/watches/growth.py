@@ -80,7 +80,7 @@ class GrowthWatch:
             # A cache or a pool hides the climb from the driver, and is room still to be had.
             recent, whole = (self._history.of_allocator(allocator, s, _COLUMNS) for s in spans)
             limit = (allocator.reserved_bytes or lane.latest.kernel_bytes or used) + total - used
-            if allocator.framework == "jax":
+            if allocator.capped:
                 limit = min(limit, allocator.total_bytes or limit)
             yield MemoryLevels(
                 recent.kernel_bytes, whole.kernel_bytes, allocator.allocated.current, limit

@@ -94,7 +94,9 @@ class SpeedWatch:
         if timed:
             compile_s = min(elapsed, sum(entry.seconds for entry in snapshot.compiled))
             input_s = timed.seconds and min(timed.seconds, elapsed - compile_s)
-            split = Split(elapsed, input_s, compile_s, timed.in_background)
+            unseen = next(filter(None, (entry.unseen for entry in snapshot.compiled)), None)
+            known_s = None if unseen else compile_s
+            split = Split(elapsed, input_s, known_s, timed.in_background, unseen)
         return Pace(
             elapsed,
             snapshot.source,

@@ -57,7 +57,8 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
     holders.sort(key=lambda holder: -holder.bytes)
     estimated = not complete or any(walk.estimated for walk in walks)
     incomplete = not complete or any(walk.at_least for walk in walks)
-    return Holders(holders, estimated, unsized, incomplete)
+    caveats = dict.fromkeys(kind.caveat for kind in readers.kinds_met() if kind.caveat)
+    return Holders(holders, estimated, unsized, incomplete, tuple(caveats))
 
 
 def _claims(roots: Iterable[Root], readers: Readers, deadline: float) -> list[_Claim]:
@@ -140,10 +141,11 @@ def _precedence(claim: _Claim) -> tuple[int, int, float]:
 
 
 def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
+    graphs_hidden = readers.careful or any(kind.hides_graphs for kind in readers.kinds_met())
     shares = [(roles.total(), c, device) for c in claims for device, roles in c.owned.items()]
     for size, claim, device in sorted(shares, key=lambda share: -share[0])[:_MOST_ROWS]:
         graphs = any(GRAPHS in roles for roles in claim.owned.values())
-        unweighed = graphs and readers.careful  # and so perhaps far larger than it seems
+        unweighed = graphs and graphs_hidden  # and so perhaps far larger than it seems
         if size < _SMALLEST_BYTES and not (unweighed and builtin_base(claim.roots[0].value)):
             continue
         root, *others = claim.roots

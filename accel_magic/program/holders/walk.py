@@ -27,6 +27,7 @@ from accel_magic.frameworks.kinds import (
     stored,
     stride,
 )
+from accel_magic.frameworks.stack_signs import in_model
 from accel_magic.model.readings import HOST
 from accel_magic.program.pauses import from_signal_handler
 from accel_magic.program.stacks import is_library, module_of, other_threads, stack_of
@@ -38,7 +39,6 @@ _FEWEST_SAMPLED = 3
 _MOST_ITERATED = 200_000  # of a container that cannot be indexed
 _NESTED_SHARE = 8
 _MOST_UNFINISHED = 0.2  # of a sample's items, for it to stand for the whole
-_TRAINING = ("torch.autograd", "torch.nn.modules.module")
 _ATOMS = (int, float, complex, str, bytes, bytearray)
 _COLLECTIONS = (list, tuple, dict, set, frozenset, collections.deque)
 _DEAD_ENDS = {
@@ -77,7 +77,7 @@ def builtin_base(value: object) -> Any:
 
 def _users_code_runs_elsewhere() -> bool:
     codes = (code for thread in other_threads() for code, _ in stack_of(thread))
-    return any(not is_library(code) or module_of(code) in _TRAINING for code in codes)
+    return any(not is_library(code) or in_model(module_of(code), code.co_name) for code in codes)
 
 
 class Readers:
@@ -101,6 +101,9 @@ class Readers:
             known = self._known[id(kind)] = _reader(kind, framework_kind), framework_kind
             self.kept_alive.append(kind)
         return known
+
+    def kinds_met(self) -> list[Kind]:
+        return [kind for _, kind in self._known.values() if kind]
 
     def _at_work(self, library: str | None) -> bool:
         threads = (threading.get_ident(), *other_threads())
