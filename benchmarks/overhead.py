@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import cell_ms, core_percent, kernel_in, memory_mib, seconds
+from tests.support import sysfs
+from tests.support.amd import AmdCards
 from tests.support.cards import GIB, Cards, build_library
 from tests.support.kernel import ROOT, environment
 from tests.support.widgets import Watch, size
@@ -26,11 +28,15 @@ PRINT = "print('Epoch 1/3: loss 0.2513, accuracy 0.9104, (60000, 28, 28) on cuda
 # Levels that never repeat make the largest charts. A real driver has no script to change.
 CHURN = """
 import os, random, time
+from tests.support.amd import AmdCards
 from tests.support.cards import GIB, Cards
+amd = AmdCards() if "FAKE_SYS" in os.environ else None
 script, until = os.environ.get("NVML_SCRIPT"), time.time() + {seconds}
 while time.time() < until:
     for card in range(Cards().count() if script else 0):
         Cards().hold(random.randrange(14 * GIB), card, utilization=random.randrange(100))
+    for card in range(len(os.listdir(amd.root / "dev/dri")) if amd else 0):
+        amd.hold(random.randrange(14 * GIB), card, random.randrange(100))
     time.sleep(0.1)
 """
 EVERYDAY_USE = [
@@ -130,6 +136,12 @@ def main():
         for count, title in ((0, "No card"), (1, "One stand-in card"), (8, "Eight stand-in cards")):
             cards.install(*[{"used": GIB}] * count)
             measure(title, folder, env, options.seconds, 3 if count else 2)
+        cards.install()
+        for count, title in ((1, "One stand-in AMD card"), (8, "Eight stand-in AMD cards")):
+            root = Path(folder, f"amd{count}")
+            AmdCards(root).install(*[{"used": GIB}] * count)
+            tree = sysfs.Sysfs(root / "sys", sysfs.build_library(folder))
+            measure(title, folder, env | tree.environment, options.seconds, 3)
 
 
 if __name__ == "__main__":

@@ -56,4 +56,6 @@ class Vendor:
         return 0
 
     def driver(self, found: Driver) -> Driver:
-        return found._replace(vendor=self.name, title=self.title, runtime=self.runtime)
+        return found._replace(
+            vendor=self.name, title=self.title, runtime=self.runtime, selectors=self.selectors
+        )

@@ -29,6 +29,13 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def link_target(link: str) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:
+        return ""
+
+
 def read_integer(path: str) -> int | None:
     text = read_text(path).strip()
     return int(text) if text.isdigit() else None

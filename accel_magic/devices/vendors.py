@@ -6,12 +6,14 @@ import threading
 from collections.abc import Callable, Sequence
 
 from accel_magic.devices import Source, Vendor
+from accel_magic.devices.amd import Amd
+from accel_magic.devices.apple import Apple
 from accel_magic.devices.nvidia import Nvidia
 from accel_magic.devices.tpu import Tpu
 from accel_magic.model.readings import Driver
 
 # Of two with cards of one kind, the earlier has the numbers unless a framework's build says else.
-VENDORS: tuple[Vendor, ...] = (Nvidia(), Tpu())
+VENDORS: tuple[Vendor, ...] = (Nvidia(), Amd(), Tpu(), Apple())
 
 
 def discover(pid: int, on_found: Callable[[Vendor, Driver, Sequence[Source]], None]) -> None:

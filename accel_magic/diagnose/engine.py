@@ -11,6 +11,7 @@ from typing import NamedTuple
 from accel_magic.diagnose import excerpts, index, rules, signs, text
 from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.rule import Match, Rank, Rule
+from accel_magic.diagnose.setup import on_amd
 from accel_magic.diagnose.setup.quick_checks import with_quick_checks
 from accel_magic.diagnose.signs import Hit
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
@@ -86,6 +87,8 @@ def diagnose_stream(chunks: Iterable[str]) -> list[Diagnosis]:
 
 
 def _resolved(match: Match, evidence: Evidence) -> Finding:
+    if finding := on_amd.resolve(match, evidence.setup):
+        return finding
     finding = RULES[match.finding.code].resolve(match, evidence)
     return with_quick_checks(finding, evidence) if match.may_be_nvidia else finding
 

@@ -9,7 +9,7 @@ from accel_magic.model.device_id import DeviceId
 HOST = DeviceId("host")
 NEAR_LIMIT = 0.85  # of RAM's limit: a kill above this was likely for memory
 POWER_BRAKE = "its power supply asked it to"  # the one reason for a throttle that is never heat
-DriverState = Literal["running", "absent", "not-loaded", "mismatch", "unknown"]
+DriverState = Literal["running", "absent", "not-loaded", "mismatch", "refused", "unknown"]
 
 
 def device_name(device: str) -> str:
@@ -28,6 +28,7 @@ class Card(NamedTuple):
     capability: tuple[int, int] | None = None
     architecture: str | None = None  # such as "gfx1100"
     supported: bool = True  # the frameworks' usual builds have code for it
+    unified: bool = False  # it shares host RAM
 
 
 def counted(cards: Iterable[Card]) -> list[str]:
@@ -48,6 +49,7 @@ class Sample(NamedTuple):
     total_bytes: int | None = None
     oom_kills: int | None = None  # host only: a running count
     throttle: str | None = None  # why a card has been cutting its clocks
+    background: bool = False  # used_bytes is seldom read and mostly the desktop's: no cell's doing
 
 
 class Trace(NamedTuple):
@@ -135,6 +137,7 @@ class Driver(NamedTuple):
     vendor: str = "nvidia"
     title: str = "NVIDIA"
     runtime: str | None = "CUDA"
+    selectors: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
 
 
 class Build(NamedTuple):

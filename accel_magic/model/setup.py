@@ -19,6 +19,11 @@ class Installed(NamedTuple):
     cuda_version: str | None = None
     cudnn_version: str | None = None  # what it was built against
     architectures: tuple[str, ...] = ()  # such as "sm_75" and "compute_90"
+    rocm: bool = False
+
+    @property
+    def runtime(self) -> str | None:
+        return "ROCm" if self.rocm else "CUDA" if self.cuda_version else None
 
 
 class LibraryCopy(NamedTuple):
@@ -61,3 +66,11 @@ class Setup(NamedTuple):
     @property
     def tpu_chips(self) -> int:
         return self.on_bus.get("google", 0)
+
+    @property
+    def selection(self) -> dict[str, str]:
+        """The variables that choose among the GPUs, where they are set."""
+        return {n: self.environment[n] for n in self.driver.selectors if n in self.environment}
+
+    def cards_for(self, runtime: str | None) -> list[Card]:
+        return [card for d in self.drivers if runtime and d.runtime == runtime for card in d.cards]

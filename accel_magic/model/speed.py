@@ -54,6 +54,7 @@ class DevicePace(NamedTuple):
     holds_memory: bool  # this kernel does, as far as can be told
     allocating: bool  # its framework's counters are moving
     throttle: str | None = None
+    memory_known: bool = True
 
 
 class Pace(NamedTuple):

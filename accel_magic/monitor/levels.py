@@ -57,6 +57,8 @@ def card_usage(span: Span) -> Usage:
     if first is None or not (ended or read_in_cell):
         return Usage(problem=span.problem)
     closing = last if last and ended else first
+    if closing.background:
+        return Usage(scope="device", utilization_pct=span.utilization_pct)
     by_kernel = closing.kernel_bytes is not None or (
         closing.kernel_unlisted and bool(span.peak_kernel_bytes)
     )

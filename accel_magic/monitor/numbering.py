@@ -41,11 +41,17 @@ class Numbering:
     def leading(self, drivers: Drivers) -> dict[Kind, tuple[Vendor, Driver]]:
         """For each kind of device, the vendor whose cards have the numbers."""
 
-        def claim(vendor: Vendor) -> tuple[bool, bool, bool]:
+        def claim(vendor: Vendor) -> tuple[bool, ...]:
+            """A GPU built into the processor yields even to a driver that is out of order."""
             driver = drivers.get(vendor.name)
-            possible = driver is None or bool(driver.cards)
-            installed = driver is None or driver.state != "absent"
-            return possible, installed and vendor.runtime in self._runtimes, installed
+            cards = driver.cards if driver else ()
+            own_memory = driver is None or any(c.supported and not c.unified for c in cards)
+            return (
+                bool(cards) and vendor.runtime in self._runtimes,
+                own_memory,
+                not own_memory and driver is not None and driver.state not in ("running", "absent"),
+                bool(cards),
+            )
 
         kinds = dict.fromkeys(vendor.kind for vendor in VENDORS)
         chosen = (max((v for v in VENDORS if v.kind == kind), key=claim) for kind in kinds)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from accel_magic.devices.vendors import VENDORS
 from accel_magic.frameworks import VARIABLES, imported_names
-from accel_magic.model.readings import Status
+from accel_magic.model.readings import Driver, Status
 from accel_magic.model.setup import Setup
 from accel_magic.probes import installed, libraries, machine
 
@@ -21,17 +21,19 @@ _VARIABLES = (
 def gather(status: Status, stems: Iterable[str], *, in_child: bool = False) -> Setup:
     """`stems` are the shared libraries to look for."""
     packages = installed.packages()
-    cards = {card.uuid: card for card in status.driver.cards}
+    builds = installed.frameworks(packages)
+    driver = _driver(status, {build.runtime for build in builds.values()})
+    cards = {card.uuid: card for card in driver.cards}
     host = status.devices[0].host
     searched = stems if sys.platform == "linux" else ()
     return Setup(
         platform=machine.platform(),
         system=machine.system(),
         start_method=machine.start_method(),
-        driver=status.driver,
+        driver=driver,
         visible=tuple(cards[d.uuid] for d in status.devices if d.uuid and d.uuid in cards),
         environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
-        installed=installed.frameworks(packages),
+        installed=builds,
         packages=packages,
         libraries={s: libraries.copies(s, packages, in_child=in_child) for s in searched},
         imported=imported_names(),
@@ -39,3 +41,15 @@ def gather(status: Status, stems: Iterable[str], *, in_child: bool = False) -> S
         on_bus=machine.accelerators_on_bus(),
         shm_total_bytes=host.shm_total_bytes if host else None,
     )
+
+
+def _driver(status: Status, runtimes: Collection[str | None]) -> Driver:
+    """The one that advice should be about."""
+    driver = status.driver
+    if driver.runtime in runtimes:
+        return driver
+    if driver.cards and not any(card.supported for card in driver.cards):
+        problem = f"the {driver.cards[0].name} is not among the cards that the frameworks support"
+        return Driver(problem=problem, state="absent")
+    wanted = (other for other in status.drivers if other.runtime and other.runtime in runtimes)
+    return next(wanted, driver) if driver.state == "absent" else driver

@@ -49,8 +49,10 @@ def _torch() -> Installed | None:
     if version is None:
         return None
     cuda = _assigned("cuda", source)
-    other_vendor = _assigned("hip", source) or _assigned("xpu", source)
-    return Installed("torch", version, bool(cuda or other_vendor), cuda)
+    rocm = bool(_assigned("hip", source))
+    return Installed(
+        "torch", version, bool(cuda or rocm or _assigned("xpu", source)), cuda, rocm=rocm
+    )
 
 
 def _tensorflow(versions: Mapping[str, str]) -> Installed | None:
@@ -62,7 +64,7 @@ def _tensorflow(versions: Mapping[str, str]) -> Installed | None:
         match = re.search(rf"""['"]{key}['"][,:] *(\[[^\]]*\]|['"][^'"]*|\w+)""", source)
         return match[1].strip("'\"") if match else None
 
-    names = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tf-nightly")
+    names = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-rocm", "tf-nightly")
     # Windows builds give a library's suffix, such as "64_112", and not a version.
     cuda, cudnn = (re.fullmatch(r"[\d.]+", entry(f"{n}_version") or "") for n in ("cuda", "cudnn"))
     return Installed(
@@ -72,6 +74,7 @@ def _tensorflow(versions: Mapping[str, str]) -> Installed | None:
         cuda[0] if cuda else None,
         cudnn[0] if cudnn else None,
         tuple(re.findall(r"(?:sm|compute)_\w+", entry("cuda_compute_capabilities") or "")),
+        rocm=entry("is_rocm_build") == "True",
     )
 
 
@@ -83,7 +86,8 @@ def _jax(versions: Mapping[str, str]) -> Installed | None:
     cuda = re.search(r"jax-cuda(\d+)-plugin|\+cuda(\d\d)", text)
     major = (cuda[1] or cuda[2]) if cuda else None
     cudnn = _cudnn_floor(f"jax-cuda{major}-plugin", versions) if major else None
-    return Installed("jax", versions["jax"], bool(cuda) or "jax-rocm" in text, major, cudnn)
+    rocm = "jax-rocm" in text
+    return Installed("jax", versions["jax"], bool(cuda) or rocm, major, cudnn, rocm=rocm)
 
 
 def _cudnn_floor(plug_in: str, versions: Mapping[str, str]) -> str | None:

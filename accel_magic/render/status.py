@@ -87,14 +87,20 @@ def _panel(device: DeviceStatus) -> _Panel:
         device,
         subtitle=f"{device.name}, {_LIMITS[device.host.limit_source]}"
         if device.host
-        else device.name,
+        else device.name + ", which shares host RAM" * device.unified,
         bar=memory_bar(total, used, kernel),
-        used=f"{format_bytes(used)} of {format_bytes(total)} used" if total else "memory n/a",
+        used=_used(used, total),
         shares=shares,
         readings=_host_readings(device, device.host) if device.host else _gpu_readings(device),
         processes=processes,
         remarks=_remarks(device),
     )
+
+
+def _used(used: int | None, total: int | None) -> str:
+    if total:
+        return f"{format_bytes(used)} of {format_bytes(total)} used"
+    return "memory n/a" if used is None else f"{format_bytes(used)} used"
 
 
 def _allocator_figures(allocator: Allocator) -> str:
@@ -163,10 +169,10 @@ def _facts(status: Status) -> list[tuple[str, str]]:
     facts = []
     if status.hidden:
         cards = ", ".join(f"{card.name} ({card.id})" for card in status.hidden)
-        facts.append(("Hidden from CUDA", cards))
+        facts.append((f"Hidden from {status.driver.runtime}", cards))
     if status.driver.version:
         cuda = f", for CUDA {status.driver.cuda_version}" if status.driver.cuda_version else ""
-        facts.append(("Driver", f"NVIDIA {status.driver.version}{cuda}"))
+        facts.append(("Driver", f"{status.driver.title} {status.driver.version}{cuda}"))
     facts.append(("Frameworks", ", ".join(map(_build, status.frameworks)) or "none imported yet"))
     return facts
 

@@ -66,7 +66,10 @@ IMPORTED_ON_USE = {
     "psutil",
     "accel_magic.blackbox.archive",
     "accel_magic.devices.nvidia.nvml",  # each vendor's readers
+    "accel_magic.devices.amd.card",
+    "accel_magic.devices.apple.registry",
     "accel_magic.devices.tpu.runtime",
+    "plistlib",
     "google.protobuf",
     "grpc",
     "pandas",

@@ -13,7 +13,7 @@ _GOOGLE = "0x1ae0"
 _ACCEL, _VFIO = "/dev/accel", "/dev/vfio/"
 # By device id, or that and the subsystem's: name, GiB of HBM a device, devices a PCI function, and
 # the stem of its node. A 7x chip is two functions.
-_GENERATIONS = {
+_GENERATIONS: dict[str, tuple[str, int | None, int, str]] = {
     "0x0027 0x004e": ("TPU v2", 8, 2, _ACCEL),
     "0x0027 0x004f": ("TPU v3", 16, 2, _ACCEL),
     "0x005e": ("TPU v4", 32, 1, _ACCEL),
@@ -21,12 +21,15 @@ _GENERATIONS = {
     "0x0062": ("TPU v5p", 95, 1, _VFIO),
     "0x006f": ("TPU v6e", 32, 1, _VFIO),
     "0x0076": ("TPU 7x", 96, 1, _VFIO),
+    "0x0083": ("TPU 8i", None, 1, _VFIO),
+    "0x007c": ("TPU 8t", None, 1, _VFIO),
+    "0x0056": ("TPU", None, 1, _ACCEL),  # it has no public name
 }
 
 
 class Chip(NamedTuple):
     name: str
-    hbm_bytes: int  # of each of its devices
+    hbm_bytes: int | None  # of each of its devices; None where only the runtime can tell
     nodes: tuple[str, ...]  # for each of its devices, the file that a runtime holds open
 
 
@@ -47,7 +50,7 @@ def find_chips(bus: str = BUS) -> list[Chip]:
         slot = address.partition(".")[0]
         earlier = by_slot[slot].nodes if slot in by_slot else ()
         node = f"{stem}{index if group is None else group}"
-        by_slot[slot] = Chip(name, hbm_gib * GIB, earlier + (node,) * devices)
+        by_slot[slot] = Chip(name, hbm_gib and hbm_gib * GIB, earlier + (node,) * devices)
     return list(by_slot.values())
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from accel_magic.devices.process_tree import descends_from
-from accel_magic.devices.procfs import names_in
+from accel_magic.devices.procfs import link_target, names_in
 
 _FULL_SCAN_INTERVAL_S = 15.0
 
@@ -34,7 +32,9 @@ class Owners:
     def find(self, rescan: bool) -> dict[str, Owner]:
         """The cheapest look first: the links seen before, the kernel's, and seldom everyone's."""
         kept = {
-            node: owner for node, owner in self._known.items() if _target(owner.descriptor) == node
+            node: owner
+            for node, owner in self._known.items()
+            if link_target(owner.descriptor) == node
         }
         rescan |= len(kept) < len(self._known)
         self._known = kept
@@ -51,13 +51,7 @@ class Owners:
                 return
             folder = f"{self._proc}/{pid}/fd"
             for name in names_in(folder):
-                node = _target(descriptor := f"{folder}/{name}")
+                node = link_target(descriptor := f"{folder}/{name}")
                 if node in self._nodes and node not in self._known:
                     ours = descends_from(pid, self._kernel_pid)
                     self._known[node] = Owner(pid, ours, descriptor)
-
-
-def _target(link: str) -> str:
-    with contextlib.suppress(OSError):
-        return os.readlink(link)
-    return ""

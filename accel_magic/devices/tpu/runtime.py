@@ -103,7 +103,7 @@ class TpuDevice:
     idle_interval_s = 3.0
     utilization_lag_s = 5.0  # the runtime refreshes its figures this often
 
-    def __init__(self, index: int, card: Card, hbm_bytes: int, runtime: _Runtime) -> None:
+    def __init__(self, index: int, card: Card, hbm_bytes: int | None, runtime: _Runtime) -> None:
         self.card = card
         self.key = card.uuid
         self._index = index
@@ -145,7 +145,7 @@ class TpuDevice:
             state, missing = ("started", _NOT_REPORTED) if served else ("attached", _NOT_STARTED)
 
         total = int(_within(look.total, _MORE_THAN_ANY_HBM) or 0) or self._hbm_bytes
-        checked = _within(look.used, total)
+        checked = _within(look.used, total or _MORE_THAN_ANY_HBM)
         used = None if checked is None else int(checked)
         duty = _within(look.duty, 100)
         unknown = {

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.findings import Finding, install
-from accel_magic.diagnose.setup import remedies
+from accel_magic.diagnose.setup import remedies, rocm
 from accel_magic.model.readings import counted
 from accel_magic.model.setup import Setup
 
-_VARIABLE = "CUDA_VISIBLE_DEVICES"
 _ON_THE_CPU = "or run on the CPU, by leaving out what asks for a GPU"
 _TORCH_ON_THE_CPU = (
     'or run on the CPU: in PyTorch, `"cuda" if torch.cuda.is_available() else "cpu"`'
@@ -32,20 +31,14 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
             fixes=(*remedies.fresh_start(setup), "reboot the machine, or ask its administrator to"),
         )
     if driver.cards and not setup.visible:
-        cards = " and ".join(counted(driver.cards))
+        return _hidden(setup)
+    if driver.state == "refused":
         return Finding(
             "no-device",
-            f"every GPU is hidden by `{_VARIABLE}`",
-            cause="hidden",
-            findings=(
-                f"The driver shows {cards}, but `{_VARIABLE}`"
-                f" is `{setup.environment.get(_VARIABLE)!r}`, which selects none of them.",
-            ),
-            fixes=(
-                f'restart the kernel, and run `import os; os.environ["{_VARIABLE}"] = "0"` before'
-                " importing a framework",
-                "if a scheduler such as Slurm set it, ask for a GPU with the job instead",
-            ),
+            f"this kernel may not use the {driver.title} GPU",
+            cause="no-driver",
+            findings=(f"Found: {driver.problem}.",),
+            fixes=rocm.ACCESS,
         )
     if driver.cards or driver.state == "unknown":
         return None
@@ -64,14 +57,38 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
             ),
         )
     askers = (framework,) if framework else setup.imported
-    elsewhere = "use a machine with an NVIDIA GPU; on a cluster, ask for one with the job"
+    elsewhere = f"use a machine with an {driver.title} GPU; on a cluster, ask for one with the job"
+    if setup.cards_for("MPS") and "torch" in (askers or ["torch"]):
+        elsewhere = (
+            'use this Mac\'s own GPU: write `"mps"` for `"cuda"`, and `.to("mps")` for `.cuda()`'
+        )
     return Finding(
         "no-device",
-        "this session has no GPU attached" if hosted else "no NVIDIA GPU was found on this machine",
+        "this session has no GPU attached"
+        if hosted
+        else f"no {driver.title} GPU was found on this machine",
         cause="no-gpu",
         findings=(f"Found: {driver.problem}.",),
         fixes=(
             *(hosted or [elsewhere]),
             _ON_THE_CPU if askers and "torch" not in askers else _TORCH_ON_THE_CPU,
+        ),
+    )
+
+
+def _hidden(setup: Setup) -> Finding:
+    cards = " and ".join(counted(setup.driver.cards))
+    # The variable may have been removed since the runtime read it.
+    names = list(setup.selection) or setup.driver.selectors[-1:]
+    values = " and ".join(f"`{name}` is `{setup.environment.get(name)!r}`" for name in names)
+    settings = "; ".join(f'os.environ["{name}"] = "0"' for name in names)
+    return Finding(
+        "no-device",
+        "every GPU is hidden by " + " and ".join(f"`{name}`" for name in names),
+        cause="hidden",
+        findings=(f"The driver shows {cards}, but {values}, which selects none of them.",),
+        fixes=(
+            f"restart the kernel, and run `import os; {settings}` before importing a framework",
+            "if a scheduler such as Slurm set it, ask for a GPU with the job instead",
         ),
     )

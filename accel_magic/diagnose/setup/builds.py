@@ -12,12 +12,13 @@ def describe(match: Match, setup: Setup) -> list[str]:
     """The build that the message is about, and the card that it was meant for."""
     lines = []
     if build := setup.installed.get(str(match.finding.facts.get("framework"))):
-        kind = f"for CUDA {build.cuda_version}" if build.cuda_version else ""
+        kind = f"for CUDA {build.cuda_version}" if build.cuda_version else "for ROCm" * build.rocm
         kind = "CPU-only" if build.gpu_build is False else kind
         lines.append(" ".join(filter(None, ("Installed:", build.name, build.version, kind))) + ".")
     if setup.visible and match.may_be_nvidia:
         card = setup.visible[0]
-        lines.append(f"GPU: {card.name}, with a driver for CUDA {setup.driver.cuda_version}.")
+        cuda = setup.driver.cuda_version
+        lines.append(f"GPU: {card.name}" + (f", with a driver for CUDA {cuda}." if cuda else "."))
     return lines
 
 

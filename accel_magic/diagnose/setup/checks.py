@@ -32,22 +32,33 @@ def check(setup: Setup) -> list[Finding]:
     return sorted(found, key=lambda diagnosis: diagnosis.severity != "error")
 
 
+def why_unfit(setup: Setup, build: Installed) -> str | None:
+    """What it is, if it is no build for this vendor's cards."""
+    if build.gpu_build is False:
+        return "a CPU-only build"
+    return None if build.runtime in (None, setup.driver.runtime) else f"a {build.runtime} build"
+
+
 def _check_build(setup: Setup, build: Installed) -> Iterator[Finding]:
     name = f"{NAMES[build.name]} {build.version}".strip()
     install = remedies.install_gpu_build(setup, build.name)
     generic = [f"install a build of {NAMES[build.name]} that supports this driver and card"]
-    if build.gpu_build is False:
-        # Beside a GPU build of another framework, a CPU build is often just someone's dependency.
+    has_its_own = any(card.supported for card in setup.cards_for(build.runtime))
+    if has_its_own and build.runtime != setup.driver.runtime:
+        return
+    if unfit := why_unfit(setup, build):
+        # Beside a GPU build of another framework, such a build is often just someone's dependency.
         spare = build.name not in setup.imported and any(
-            b.gpu_build for b in setup.installed.values()
+            b.gpu_build and not why_unfit(setup, b) for b in setup.installed.values()
         )
         yield Finding(
             "cpu-only-build",
-            f"{name} is a CPU-only build, so it cannot use the {setup.visible[0].name}",
+            f"{name} is {unfit}, so it cannot use the {setup.visible[0].name}",
             severity="warning" if spare else "error",
             facts={"framework": build.name},
             fixes=(*remedies.fresh_start(setup), *(install or generic)),
         )
+        return
     if not driver_runs(setup.driver.cuda_version, build.cuda_version):
         yield Finding(
             "driver-too-old",

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from accel_magic.diagnose.findings import Advice, Finding, FixKind, has, install, without
+from accel_magic.diagnose.setup import rocm
 from accel_magic.diagnose.setup.compatibility import numbers
 from accel_magic.model.setup import Setup
 
@@ -50,6 +51,8 @@ def fresh_start(setup: Setup) -> list[Advice]:
 
 def install_gpu_build(setup: Setup, framework: object) -> list[Advice]:
     """A `%pip` line for a build that this driver and card can run, where we know of one."""
+    if rocm.in_use(setup):
+        return [rocm.install_build(framework)] if setup.visible else []
     driver = numbers(setup.driver.cuda_version)
     if not driver or not setup.visible:
         return []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from accel_magic.diagnose.findings import Advice, Finding
 from accel_magic.diagnose.setup import remedies
-from accel_magic.diagnose.setup.checks import check
+from accel_magic.diagnose.setup.checks import check, why_unfit
 from accel_magic.model.readings import Build, DeviceStatus, Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import DevicePace, Pace
@@ -29,7 +29,7 @@ _PLACE = {
 
 def _idle(device: DevicePace) -> bool:
     if device.utilization_pct is None:
-        return not device.holds_memory and not device.allocating
+        return device.memory_known and not device.holds_memory and not device.allocating
     return device.utilization_pct < _IDLE_PCT and not device.allocating
 
 
@@ -37,7 +37,7 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
     computing = collections.Counter(g.framework for g in pace.samples if g.doing == "compute")
     if not computing and pace.runs_a_model:
         computing.update(g.framework for g in pace.samples if g.feeder and g.feeder.framework)
-    ours = [device for device in pace.devices if device.holds_memory]
+    ours = [device for device in pace.devices if device.holds_memory or not device.memory_known]
     # Off the device altogether, slow input is the lesser trouble.
     share = pace.share("compute") + (0 if ours else pace.share("input"))
     busy = pace.cores_busy >= _LEAST_CORES or pace.share("input") > 0.5
@@ -48,10 +48,13 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
     status, setup = machine()
     idle = {device.id for device in pace.devices if _idle(device)}
     hidden = [] if pace.devices else [d for d in status.hidden if not d.utilization_pct]
-    device = next(iter([d for d in status.devices if d.id in idle] or hidden), None)
     name = computing.most_common(1)[0][0]
     build = next((build for build in status.frameworks if build.name == name), None)
-    if device is None or build is None:
+    if build is None:
+        return None
+    unused = [d for d in status.devices if d.id in idle] or hidden
+    device = next((d for d in unused if _could_serve(d, build, setup)), None)
+    if device is None:
         return None
     cause, finding, fixes = _cause(build, device, bool(hidden), setup)
     return Finding(
@@ -63,6 +66,12 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
         findings=(finding, *_also_starved(pace)),
         fixes=tuple(fixes),
     )
+
+
+def _could_serve(device: DeviceStatus, build: Build, setup: Setup) -> bool:
+    if device.id.kind == "mps":
+        return build.accelerator == "MPS"
+    return device.id.kind == "tpu" or any(card.uuid == device.uuid for card in setup.driver.cards)
 
 
 def _also_starved(pace: Pace) -> list[str]:
@@ -83,9 +92,14 @@ def _cause(
     name = remedies.NAMES[build.name]
     kind = "TPU" if device.id.kind == "tpu" else "GPU"
     environment = setup.environment
+    if device.id.kind == "mps":
+        fix = _PLACE["torch", "GPU"].replace('"cuda"', '"mps"') + "; it takes no float64"
+        return "not-placed", "Nothing that this cell computes with is on the GPU.", [fix]
     if hidden:
-        setting = f"CUDA_VISIBLE_DEVICES={environment.get('CUDA_VISIBLE_DEVICES', '')!r}"
-        fixes: list[Advice] = ["remove what sets `CUDA_VISIBLE_DEVICES`, and restart the kernel"]
+        chosen = setup.selection or {setup.driver.selectors[-1]: ""}
+        setting = " ".join(f"{variable}={value!r}" for variable, value in chosen.items())
+        names = " and ".join(f"`{variable}`" for variable in chosen)
+        fixes: list[Advice] = [f"remove what sets {names}, and restart the kernel"]
         fixes += [f"this {name} is a CPU-only build too: see `%accel doctor`"] * (
             build.gpu_build is False
         )
@@ -101,11 +115,17 @@ def _cause(
     if kind == "TPU" and build.name == "jax" and build.accelerator != "TPU":
         fix = 'run `%pip install "jax[tpu]"`, and restart the kernel'
         return "cpu-only-build", "This JAX has no `libtpu`.", [fix]
-    if kind == "GPU" and build.gpu_build is False:
+    installed = setup.installed.get(build.name)
+    unfit = (
+        "a CPU-only build"
+        if build.gpu_build is False
+        else installed and why_unfit(setup, installed)
+    )
+    if kind == "GPU" and unfit:
         fixes = [*remedies.install_gpu_build(setup, build.name)] or [
             f"install a GPU build of {name}"
         ]
-        finding = f"{name} {build.version} is a CPU-only build."
+        finding = f"{name} {build.version} is {unfit}."
         return "cpu-only-build", finding, [*fixes, *remedies.fresh_start(setup)]
     if device.state == "owned":
         pid = f" (pid {device.processes[0].pid})" if device.processes else ""

@@ -115,7 +115,8 @@ class SpeedWatch:
             trace = self._history.of_device(lane.id, max(window_s, 0.01), 20)
             readings = [value for value in trace.utilization_pct if value is not None]
             mean = sum(readings) / len(readings) if readings else None
-            own = (a for a in snapshot.allocators if a.device_id == lane.id)
+            own = [a for a in snapshot.allocators if a.device_id == lane.id]
+            levels = (lane.latest.kernel_bytes, lane.latest.used_bytes)
             yield DevicePace(
                 lane.id,
                 lane.name,
@@ -123,10 +124,11 @@ class SpeedWatch:
                 any(a.allocated.current for a in own) or _holds_memory(lane),
                 self._history.moved_at.get(lane.id, -1) >= snapshot.seconds - window_s,
                 lane.latest.throttle,
+                memory_known=bool(own) or levels != (None, None),
             )
 
 
 def _holds_memory(lane: Lane) -> bool:
     if lane.latest.kernel_bytes is None:  # in a container, whatever is on the card is likely ours
-        return (lane.latest.used_bytes or 0) >= _CONTEXT_BYTES
+        return not lane.latest.background and (lane.latest.used_bytes or 0) >= _CONTEXT_BYTES
     return lane.latest.kernel_bytes > 0

@@ -18,6 +18,9 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
     absent = why_no_gpu(setup, finding.facts.get("framework")) if match.may_be_nvidia else None
     if absent is None or absent.cause != "no-gpu":
         return builds.with_right_build(match, setup)
-    no_use = "No NVIDIA GPU was found here, so a CUDA build alone would not help."
+    driver = setup.driver
+    no_use = (
+        f"No {driver.title} GPU was found here, so a {driver.runtime} build alone would not help."
+    )
     findings = (*finding.findings, *builds.describe(match, setup), no_use)
     return replace(finding, findings=findings, fixes=absent.fixes)
