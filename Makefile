@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Hundreds of kernels start, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test test-guest quick lint bench docs screenshots
+.PHONY: demo setup test test-guest test-windows quick lint bench docs screenshots
 
 demo: .venv/demo-ready
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/tour.ipynb
@@ -15,6 +15,9 @@ test: setup
 
 test-guest: .venv/dev-ready
 	$(BIN)/python -m scripts.guest
+
+test-windows: .cache/windows/ready
+	$(BIN)/python -m scripts.windows
 
 quick: .venv/dev-ready
 	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
@@ -55,6 +58,10 @@ $(BIN)/python:
 .venv/colab-pins/ready: tests/colab-pins.txt | $(BIN)/python
 	rm -rf $(@D)
 	$(BIN)/pip install --quiet --no-warn-conflicts --target $(@D) --requirement $<
+	touch $@
+
+.cache/windows/ready: tests/windows/requirements.txt scripts/windows.py | $(BIN)/python
+	$(BIN)/python -m scripts.windows --fetch
 	touch $@
 
 .venv/peers/ready: benchmarks/peers.txt | $(BIN)/python

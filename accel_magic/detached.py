@@ -36,6 +36,8 @@ def start_detached(
     # -I -S keeps it small, and keeps a user's random.py from shadowing the standard library.
     python = [sys.executable, "-I", "-S", "-c"]
     if sys.platform == "win32":
+        # A venv's python.exe only launches the real one, so its PID would not be the helper's.
+        python[0] = getattr(sys, "_base_executable", sys.executable)
         start = [*python, _SPAWN]
     else:
         os.stat(sys.executable)  # the shell would report a missing one too late

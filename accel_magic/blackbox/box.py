@@ -35,12 +35,12 @@ class Box:
 
     def discard(self) -> None:
         if os.getpid() == self._owner:
+            _stop_catching_crashes()  # first, as Windows removes no file that is open
             remove(self.folder)
 
     def close(self) -> None:
         if os.getpid() == self._owner:
             self.discard()
-            _stop_catching_crashes()
             stopping, self.relay = self.relay, None
             if stopping:
                 stopping.stop()

@@ -12,6 +12,7 @@ FORMAT = 1
 RECORD_NAME = "record.json"
 STACK_NAME = "stack"
 LAST_STDERR_NAME = "stderr.end"
+FIRST_CRASH_STATUS = 0xC0000000  # from here up, an exit status is one of Windows' own
 _FOLDER_NAME = re.compile(r"[0-9a-f]{12}-[0-9a-f]{12}-[0-9a-f]{8}(\.gone)?")
 
 

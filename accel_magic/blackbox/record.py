@@ -7,18 +7,26 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from accel_magic.blackbox.layout import FORMAT, LAST_STDERR_NAME, RECORD_NAME, STACK_NAME
+from accel_magic.blackbox.layout import (
+    FIRST_CRASH_STATUS,
+    FORMAT,
+    LAST_STDERR_NAME,
+    RECORD_NAME,
+    STACK_NAME,
+)
 from accel_magic.blackbox.stderr_files import FILE_NAMES
 from accel_magic.model.cells import cell_label
 from accel_magic.model.death import Death
 from accel_magic.model.holders import Holder, Layout
+from accel_magic.model.machine import Machine, System
 from accel_magic.model.readings import HOST, Sample, Trace
 from accel_magic.model.timeline import Lane, Line, Timeline
 
 _MOST_FILE_BYTES = 2**21
 _FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.M)
+_DUMP = re.compile(r"^(?=Windows fatal exception|Fatal Python error)", re.M)
 _FATAL = {
     "Aborted": "SIGABRT",
     "Segmentation fault": "SIGSEGV",
@@ -56,18 +64,23 @@ def death_in(record: Any, folder: Path) -> Death:
     stack = _bytes(folder / STACK_NAME).decode(errors="replace") or (
         fatal + rest if end.get("signal") in _FATAL.values() else ""
     )
+    status, machine = _number(end.get("exit_status")), _machine(record.get("machine"))
+    on_windows = machine is not None and machine.system == "windows"
+    stack = _fatal_dump(stack, status) if on_windows else stack
     named = next((name for words, name in _FATAL.items() if words in stack[:100]), None)
+    # Windows gives an abort a plain status.
+    named = None if status and not (on_windows and named == "SIGABRT") else named
     source, count = _optional(str, cell.get("source")), _number(cell.get("execution_count"))
     crashed_at = _line_in_cell(stack, source, count) if source else None
     seen_at = _line(cell.get("last_seen"))
     before, after = _number(end.get("oom_kills_before")), _number(record["oom_kills"])
-    status = _number(end.get("exit_status"))
     return Death(
         unix_time=_number(record["unix_time"]) or 0,
         witnessed=bool(end),
-        signal=_optional(str, end.get("signal")) or (None if status else named),
+        signal=_optional(str, end.get("signal")) or named,
         exit_status=status,
-        oom_killed=before is not None and after is not None and after > before,
+        oom_killed=bool(end.get("for_memory"))
+        or (before is not None and after is not None and after > before),
         execution_count=count,
         source=source,
         seconds=(_number(1000 * float(cell.get("seconds", 0))) or 0) / 1000,
@@ -81,6 +94,25 @@ def death_in(record: Any, folder: Path) -> Death:
         stderr=stderr
         + ("" if any(words in rest[:30] for words in _FATAL) else fatal + rest.partition("\n")[0]),
         timeline=_timeline(record["samples"], _number(record["unix_time"]) or 0),
+        machine=machine,
+    )
+
+
+def _fatal_dump(stack: str, status: int | None) -> str:
+    """On Windows faulthandler also dumps faults that were then handled, so only its last counts."""
+    last: str = _DUMP.split(stack.replace("\r\n", "\n"))[-1]
+    crashed = (status or 0) >= FIRST_CRASH_STATUS
+    return last if crashed or last.startswith("Fatal") else ""
+
+
+def _machine(entry: Any) -> Machine | None:
+    if not entry:
+        return None
+    return Machine(
+        entry["system"] if entry["system"] in get_args(System) else None,
+        _number(entry["ram_bytes"]) or 0,
+        bool(entry["set_by_wsl"]),
+        *(_number(entry[f"{name}_bytes"]) for name in ("commit", "commit_limit", "swapped")),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Literal
 import psutil
 
 from accel_magic.devices.cgroup import Cgroup
+from accel_magic.devices.machine import MachineReader
 from accel_magic.devices.process_tree import ProcessTree
 from accel_magic.devices.procfs import field, read_text
 from accel_magic.model.readings import HOST, DeviceStatus, HostDetails, Sample
@@ -29,7 +30,8 @@ class Host:
         self.last_used = 0.0, 0  # when the kernel was last seen alive, and the level then
         self.limit_setting: int | None = None
         self._cgroup = cgroup or Cgroup()
-        self._machine_bytes: int = psutil.virtual_memory().total
+        self.machine = MachineReader(kernel_pid)
+        self._machine_bytes = self.machine.fixed.ram_bytes
         self._read_limits()
         self._cpu_at, self._cpu_seconds = time.monotonic(), self.tree.cpu_seconds()
         self._cpu_pct: float | None = None
@@ -62,14 +64,21 @@ class Host:
             used_bytes=self.used_bytes(),
             kernel_bytes=self.tree.resident_bytes(),
             utilization_pct=psutil.cpu_percent(_SHORTEST_CPU_WINDOW_S),
-            host=HostDetails(source, self._cores, *_shared_memory(), *self._address_space()),
+            host=HostDetails(
+                source,
+                self._cores,
+                *_shared_memory(),
+                *self._address_space(),
+                machine=self.machine.read(),
+            ),
         )
 
     def _read_limits(self) -> None:
         self._cgroup_limit = self._cgroup.memory_limit()
         cores = os.cpu_count() or 1
-        with contextlib.suppress(AttributeError, psutil.Error):  # macOS has no affinity
-            cores = len(self.tree.kernel.cpu_affinity())
+        if sys.platform != "darwin":
+            with contextlib.suppress(psutil.Error):
+                cores = len(self.tree.kernel.cpu_affinity())
         self._cores = min(cores, self._cgroup.cpu_quota() or cores)
 
     def _limit(self) -> tuple[Literal["machine", "cgroup", "setting"], int]:
@@ -88,7 +97,10 @@ class Host:
         if source == "cgroup" and self._cgroup_limit:
             return self._cgroup_limit.working_set_bytes()
         available = field(read_text("/proc/meminfo"), "MemAvailable:")
-        return self._machine_bytes - (available or int(psutil.virtual_memory().available))
+        used = self._machine_bytes - (available or int(psutil.virtual_memory().available))
+        if sys.platform == "darwin":  # it compresses and swaps to keep some RAM available
+            used = max(used, min(self.tree.resident_bytes(), self._machine_bytes))
+        return used
 
     def _kernel_cpu_pct(self) -> float | None:
         now = time.monotonic()
@@ -109,8 +121,8 @@ class Host:
 
 
 def _shared_memory() -> tuple[int | None, int | None]:
-    try:
-        usage = psutil.disk_usage("/dev/shm")
-    except OSError:
-        return None, None
-    return usage.used, usage.total
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            usage = psutil.disk_usage("/dev/shm")
+            return usage.used, usage.total
+    return None, None

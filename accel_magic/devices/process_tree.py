@@ -13,8 +13,11 @@ import time
 import psutil
 
 from accel_magic.devices.procfs import field, read_text, stat_fields
-from accel_magic.devices.resident import unreclaimable_bytes
+from accel_magic.devices.resident import OwnMemory, unreclaimable_bytes
 from accel_magic.model.units import MIB
+
+if sys.platform == "darwin":
+    from accel_magic.devices import macos
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, in the flags of /proc/PID/stat
 _WEIGHING_CPU_SHARE = 0.004
@@ -25,41 +28,45 @@ _WEIGHABLE_AFTER_S = 0.15
 
 
 class _ResidentGauge:
-    """Another process's RSS, cheap enough to read a hundred times a second."""
+    """Another process's memory, cheap enough to read a hundred times a second."""
 
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         self._statm = None
-        with contextlib.suppress(OSError):
-            self._statm = io.FileIO(f"/proc/{pid}/statm")
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                self._statm = io.FileIO(f"/proc/{pid}/statm")
 
     def read(self) -> int:
-        if self._statm is None:
-            return int(self._process.memory_info().rss)
-        return int(os.pread(self._statm.fileno(), 128, 0).split()[1]) * mmap.PAGESIZE
+        if sys.platform == "linux" and self._statm:
+            return int(os.pread(self._statm.fileno(), 128, 0).split()[1]) * mmap.PAGESIZE
+        return _private_bytes(self._process, self._process.pid)
 
 
 class _Child:
     """A descendant. It adds `private_bytes - inherited_bytes` to the tree's memory."""
 
-    def __init__(self, pid: int, earlier_bytes: dict[int, int]) -> None:
+    def __init__(self, pid: int, kernel_pid: int, earlier_bytes: dict[int, int]) -> None:
         """`earlier_bytes` has what its possible parents held at the last look."""
         self.process = psutil.Process(pid)
         self.started = self.process.create_time()  # while it is sure to be there
         self.first_seen = time.monotonic()
         self.forked = _is_forked(pid)
-        self.private_bytes = _private_bytes(self.process)
+        self._kernel_pid = kernel_pid
+        self.private_bytes = _private_bytes(self.process, kernel_pid)
         self.inherited_bytes = 0
         if self.forked:
             # Whatever it holds beyond its parent's size, it has allocated since.
             parent = psutil.Process(self.process.ppid())
-            parents_bytes = max(_private_bytes(parent), earlier_bytes.get(parent.pid, 0))
+            parents_bytes = max(
+                _private_bytes(parent, kernel_pid), earlier_bytes.get(parent.pid, 0)
+            )
             self.inherited_bytes = min(self.private_bytes, parents_bytes)
 
     def refresh(self) -> None:
         if self.forked and not _is_forked(self.process.pid):
             self.forked, self.inherited_bytes = False, 0
-        self.private_bytes = _private_bytes(self.process)
+        self.private_bytes = _private_bytes(self.process, self._kernel_pid)
         self.inherited_bytes = min(self.inherited_bytes, self.private_bytes)
 
 
@@ -79,7 +86,8 @@ class ProcessTree:
         self._kernel_bytes = self._weighed_bytes = 0
         self._weighing = False
         self._next_weighing = 0.0
-        self._lists_children = os.path.exists(f"/proc/{kernel_pid}/task/{kernel_pid}/children")
+        children = f"/proc/{kernel_pid}/task/{kernel_pid}/children"
+        self._lists_children = sys.platform == "linux" and os.path.exists(children)
 
     def resident_bytes(self) -> int:
         return self._gauge.read() + self.children_bytes
@@ -91,11 +99,11 @@ class ProcessTree:
     def refresh(self, busy: bool) -> None:
         earlier_bytes = {pid: child.private_bytes for pid, child in self._children.items()}
         earlier_bytes[self.kernel.pid] = self._kernel_bytes
-        self._kernel_bytes = _private_bytes(self.kernel)
+        self._kernel_bytes = _private_bytes(self.kernel, self.kernel.pid)
         children = {}
         for pid in self._descendants():
             with contextlib.suppress(psutil.Error):
-                child = self._children.get(pid) or _Child(pid, earlier_bytes)
+                child = self._children.get(pid) or _Child(pid, self.kernel.pid, earlier_bytes)
                 child.refresh()
                 children[pid] = child
         self._children = children
@@ -105,16 +113,16 @@ class ProcessTree:
             set(children) != self._weighed
             or self._kernel_bytes < self._weighed_bytes - _NOTABLE_BYTES
         )
-        if children and (busy or changed):
+        if sys.platform == "linux" and children and (busy or changed):
             self._start_weighing(_WEIGHING_ADVANCE_S if changed else 0)
 
     def started_since(self, unix_time: float) -> dict[psutil.Process, int]:
         """The descendants that are no older than that, with the memory that each adds."""
         # psutil's start times rest on a boot time in whole seconds, so compare like with like.
-        boot = (
-            time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else 0
-        )
-        skew = psutil.boot_time() - boot if boot else 0
+        skew = 0.0
+        if sys.platform == "linux":
+            boot = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+            skew = psutil.boot_time() - boot
         return {
             child.process: child.private_bytes - child.inherited_bytes
             for child in list(self._children.values())
@@ -152,7 +160,8 @@ class ProcessTree:
             kernel_own, kernel_share = _own_and_proportional(self.kernel.pid)
             shares = {}
             for pid, child in children.items():
-                shares[child] = (_private_bytes(child.process), _own_and_proportional(pid)[1])
+                private = _private_bytes(child.process, self.kernel.pid)
+                shares[child] = (private, _own_and_proportional(pid)[1])
             total = sum(share for _, share in shares.values())
             # A fork or an exit between two readings changes every share.
             if total and before == self._descendants():
@@ -174,9 +183,19 @@ def descends_from(pid: int, ancestor: int) -> bool:
     return False
 
 
-def _private_bytes(process: psutil.Process) -> int:
+def footprint(pid: int, kernel_pid: int) -> OwnMemory | None:
+    """On a Mac, and never from within the kernel."""
+    if sys.platform == "darwin" and os.getpid() != kernel_pid:
+        with contextlib.suppress(OSError):
+            return macos.footprint(pid)
+    return None
+
+
+def _private_bytes(process: psutil.Process, kernel_pid: int) -> int:
+    if counters := footprint(process.pid, kernel_pid):
+        return counters.resident_bytes
     info = process.memory_info()
-    return int(info.rss - getattr(info, "shared", 0))
+    return int(info.vms if sys.platform == "win32" else info.rss - getattr(info, "shared", 0))
 
 
 def _children_of(pid: int) -> set[int]:
@@ -188,6 +207,8 @@ def _children_of(pid: int) -> set[int]:
 
 
 def _is_forked(pid: int) -> bool:
+    if sys.platform != "linux":  # a commit or a footprint has nothing of the parent's
+        return False
     fields = stat_fields(pid)
     if len(fields) > 6 and int(fields[6]):
         return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 
 
 def read_text(path: str) -> str:
+    if sys.platform != "linux" and path.startswith(("/proc/", "/sys/")):  # Wine shows its host's
+        return ""
     # Unbuffered os calls: these run many times a second, and open() costs three times as much.
     try:
         descriptor = os.open(path, os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""A process's resident memory, as cheaply as each platform allows."""
+"""A process's memory, as cheaply as each platform allows. On Windows that is its commit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ if sys.platform != "win32":
 class OwnMemory(NamedTuple):
     resident_bytes: int
     high_water_bytes: int | None
-    child_faults: int  # changes when a child process has ended, however short its life
+    child_faults: int | None  # changes when a child process has ended, however short its life
+    complete: bool = True  # False for a Mac's resident memory, which misses much of its footprint
 
 
 def read_own_memory() -> OwnMemory:
@@ -25,14 +26,15 @@ def read_own_memory() -> OwnMemory:
         import psutil  # a third of our time to load, and Linux does without
 
         info = psutil.Process().memory_info()
-        resident, high_water = info.rss, getattr(info, "peak_wset", None)
+        resident = info.rss
+    if sys.platform == "win32":
+        # psutil 8 renames the peak.
+        peak = getattr(info, "peak_vms", None) or getattr(info, "peak_pagefile", None)
+        return OwnMemory(info.vms, peak, None)
+    child_faults = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
     if sys.platform == "darwin":
         high_water = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return OwnMemory(resident, high_water, _child_faults())
-
-
-def _child_faults() -> int:
-    return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+    return OwnMemory(resident, high_water, child_faults, complete=sys.platform != "darwin")
 
 
 def unreclaimable_bytes(pid: int) -> int | None:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+from accel_magic.diagnose import exit_codes
 from accel_magic.diagnose.engine import resolve
 from accel_magic.diagnose.findings import Finding, known, word
 from accel_magic.diagnose.memory.holders import largest
-from accel_magic.diagnose.memory.pressure import GUARD, on_host, savings
+from accel_magic.diagnose.memory.machine import other_limit
+from accel_magic.diagnose.memory.pressure import closing, on_host, savings
 from accel_magic.diagnose.memory.widening import layouts, widening_on
 from accel_magic.model.cells import cell_label, first_line
 from accel_magic.model.death import Death
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure, Location
+from accel_magic.model.machine import System
 from accel_magic.model.readings import NEAR_LIMIT
 from accel_magic.model.setup import Setup
 from accel_magic.model.units import format_bytes, format_seconds, shorten
@@ -36,8 +39,8 @@ _CRASHES = {
 
 def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
     killed = death.signal in ("SIGKILL", None) and death.exit_status is None
-    used, total = death.used_bytes, death.total_bytes
-    if killed and (death.oom_killed or (used and total and used >= NEAR_LIMIT * total)):
+    killed |= _system(death) == "windows" and death.exit_status in exit_codes.FORCED
+    if _ran_out(death, killed):
         diagnosis = _out_of_memory(death)
     else:
         diagnosis = (None if killed else _from_stderr(death, setup)) or _unexplained(death, killed)
@@ -68,10 +71,45 @@ def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
         findings=(story, *diagnosis.findings),
         facts={name: v for name, v in diagnosis.facts.items() if name != "restart_needed"} | facts,
         held=largest(on_host(death.holders))
-        if killed and (death.source or diagnosis.code == "host-oom")
+        if (killed and death.source) or _ran_out(death, killed)
         else (),
     )
     return word(finding)
+
+
+def _system(death: Death) -> System | None:
+    return death.machine.system if death.machine else None
+
+
+def _ran_out(death: Death, killed: bool) -> bool:
+    if death.machine and death.machine.system == "windows":
+        # It kills nothing for memory. It refuses more, and native code then crashes.
+        crashed = not killed and (death.signal or death.exit_status in exit_codes.CRASHES)
+        return death.exit_status in exit_codes.NO_MEMORY or bool(
+            crashed and death.machine.commit_is_full
+        )
+    used, total = death.used_bytes, death.total_bytes
+    return killed and bool(death.oom_killed or (used and total and used >= NEAR_LIMIT * total))
+
+
+def _proof(death: Death) -> tuple[str, str, bool]:
+    """The title, what shows it, and whether that is certain."""
+    if _system(death) == "windows":
+        certain = death.exit_status in exit_codes.NO_MEMORY
+        title = f"the kernel {'' if certain else 'likely '}crashed because memory ran out"
+        return title, _ended(death), certain
+    on_mac = _system(death) == "macos"
+    if death.oom_killed:
+        proof = "macOS gave memory as its reason." if on_mac else "Linux counted an OOM kill."
+        return "the kernel was killed because RAM ran out", proof, True
+    unproven = "macOS did not give memory as its reason" if on_mac else "No OOM kill was counted"
+    title = "the kernel was likely killed because RAM ran out"
+    return title, f"{unproven}, so it may have been restarted by force.", False
+
+
+def _ended(death: Death) -> str:
+    status = exit_codes.format_status(death.exit_status or 0)
+    return f"It ended with {death.signal or f'status {status}'}."
 
 
 def _level(death: Death) -> str:
@@ -79,13 +117,12 @@ def _level(death: Death) -> str:
 
 
 def _out_of_memory(death: Death) -> Finding:
-    if death.oom_killed:
-        title, proof = "the kernel was killed because RAM ran out", "Linux counted an OOM kill."
-    else:
-        title = "the kernel was likely killed because RAM ran out"
-        proof = "No OOM kill was counted, so it may have been restarted by force."
+    title, proof, certain = _proof(death)
     findings = [f"RAM in use just before: {_level(death)}. {proof}" if death.used_bytes else proof]
-    if death.used_bytes and death.used_bytes < NEAR_LIMIT * (death.total_bytes or 0):
+    other = other_limit(death.machine, death.total_bytes)
+    findings += other
+    had_room = death.used_bytes and death.used_bytes < NEAR_LIMIT * (death.total_bytes or 0)
+    if had_room and _system(death) not in ("windows", "macos"):
         findings.append("So a lower limit applies than the one that shows: see `Accel.host_limit`.")
     arrays = {**death.arrays, **layouts(death.holders, death.line)}
     made = widening_on(death.line.source, arrays) if death.line else None
@@ -95,14 +132,18 @@ def _out_of_memory(death: Death) -> Finding:
         "host-oom",
         title,
         facts=known(used_bytes=death.used_bytes, total_bytes=death.total_bytes)
-        | {"likely": not death.oom_killed},
+        | {"likely": not certain},
         findings=tuple(findings),
-        fixes=(*savings(death.holders, limit, made)[:2], GUARD),
+        fixes=tuple(
+            closing(
+                savings(death.holders, limit, made), other.values(), death.machine, guarded=False
+            )
+        ),
     )
 
 
 def _from_stderr(death: Death, setup: Setup | None) -> Finding | None:
-    if death.signal == "SIGILL":
+    if death.signal == "SIGILL" or death.exit_status == exit_codes.ILLEGAL_INSTRUCTION:
         return resolve([Evidence(Failure("Illegal instruction (core dumped)"), setup=setup)])[0]
     lines = death.stderr.splitlines() if death.source else []
     # A broken set-up explains a crash however much was printed since. An error that the cell
@@ -113,8 +154,7 @@ def _from_stderr(death: Death, setup: Setup | None) -> Finding | None:
         causes = _errors(lines[-_LAST_WORDS:], setup)
     if not causes:
         return None
-    ended = f"It ended with {death.signal or f'status {death.exit_status}'}."
-    return replace(causes[0], findings=(ended, *causes[0].findings))
+    return replace(causes[0], findings=(_ended(death), *causes[0].findings))
 
 
 def _errors(lines: list[str], setup: Setup | None) -> list[Finding]:
@@ -125,17 +165,30 @@ def _errors(lines: list[str], setup: Setup | None) -> list[Finding]:
 
 def _unexplained(death: Death, killed: bool) -> Finding:
     findings, fixes = [], ["run the cell a piece at a time, to find the call that crashes", _DOCTOR]
+    status, on_desktop = death.exit_status, _system(death) in ("windows", "macos")
+    crash = _CRASHES.get(death.signal or "") or exit_codes.CRASHES.get(status or 0)
+    if crash and on_desktop and death.signal == "SIGBUS":
+        crash = "crashed on a bus error in native code"
     if killed:
         what = "was killed or force-restarted: the two look the same"
-        fixes = [
-            "if you restarted it yourself, nothing is wrong",
-            "if the platform allows less RAM than shows here, set `Accel.host_limit`; on a cluster,"
-            " check the job's time limit",
-        ]
-    elif death.exit_status is not None:
-        what = f"exited with status {death.exit_status}"
-    elif death.signal in _CRASHES:
-        what = _CRASHES[death.signal]
+        fixes = ["if you restarted it yourself, nothing is wrong"]
+        if status:
+            findings.append(f"{_ended(death)} A library that exits can leave the same.")
+            fixes.append("otherwise run the cell a piece at a time, to find the call that ends it")
+        elif on_desktop:
+            fixes.append("check whether its server was closed, or the computer shut down")
+        else:
+            fixes.append(
+                "if the platform allows less RAM than shows here, set `Accel.host_limit`; on a"
+                " cluster, check the job's time limit"
+            )
+    elif status == exit_codes.CONSOLE_CLOSED:
+        what, fixes = "was stopped when its console closed", ["keep Jupyter's own window open"]
+    elif status is not None and not crash:
+        what = f"exited with status {exit_codes.format_status(status)}"
+    elif crash:
+        what = crash
+        findings += [f"Its exit status was {exit_codes.format_status(status)}."] if status else []
         fixes = (
             ["check the arguments of the native calls that this line leads to", _DOCTOR]
             if death.line and not death.line_is_sampled

@@ -25,6 +25,7 @@ class FixKind(Enum):
     NO_GRAD = auto()
     RELEASE = auto()  # `del`
     FREE = auto()  # `%accel free`
+    MORE_RAM = auto()  # a larger page file
     # The set-up.
     INSTALL = auto()  # or a change of the library path
     REINSTALL = auto()  # of whichever package failed

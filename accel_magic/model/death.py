@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from accel_magic.model.holders import Holder, Layout
+from accel_magic.model.machine import Machine
 from accel_magic.model.timeline import Line, Timeline
 
 
@@ -27,3 +28,4 @@ class Death(NamedTuple):
     timeline: Timeline | None = None
     caller: Line | None = None  # the cell's own line, where `line` is a helper's
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began
+    machine: Machine | None = None  # in its last moments

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from accel_magic.model.device_id import DeviceId
+from accel_magic.model.machine import Machine
 
 HOST = DeviceId("host")
 NEAR_LIMIT = 0.85  # of RAM's limit: a kill above this was likely for memory
@@ -102,6 +103,7 @@ class HostDetails(NamedTuple):
     shm_total_bytes: int | None = None
     address_limit_bytes: int | None = None  # ulimit -v
     address_used_bytes: int | None = None
+    machine: Machine | None = None
 
 
 class DeviceStatus(NamedTuple):

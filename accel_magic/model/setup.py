@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from accel_magic.model.machine import System as System
 from accel_magic.model.readings import Card, Driver
 
 Platform = Literal["kaggle", "colab", "other"]
-System = Literal["linux", "wsl", "windows", "macos"]
 StartMethod = Literal["fork", "spawn", "forkserver"]
 
 

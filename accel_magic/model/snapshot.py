@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from accel_magic.model.holders import Holders, Layout
+from accel_magic.model.machine import Machine
 from accel_magic.model.readings import Allocator
 from accel_magic.model.speed import Compiled, Feeder, StackSample
 from accel_magic.model.timeline import Lane, Line
@@ -24,6 +25,7 @@ class RamPressure(NamedTuple):
     own_bytes: int
     guarded: bool = False
     after_failure: bool = False  # a recent cell that moved much memory failed
+    machine: Machine | None = None
 
 
 class InputTime(NamedTuple):

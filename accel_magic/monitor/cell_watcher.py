@@ -179,6 +179,7 @@ class CellWatcher:
             news.own_bytes,
             guarded=self._monitor.watcher.guard is not None,
             after_failure=any(c.failed and c.moved_bytes > news.limit_bytes / 10 for c in earlier),
+            machine=news.machine,
         )
 
     def _with_source(self, feeder: Feeder | None) -> Feeder | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Sequence
 
@@ -10,6 +11,11 @@ from accel_magic.model.cells import AllocatorUse, Level, Span, Usage
 from accel_magic.model.readings import Allocator, Counter
 
 _COURSE_POINTS = 40
+_STARTS_PROGRAM = re.compile(
+    r"^\s*(?:!|%(?:pip|conda|mamba|uv)\b|%%(?:cmd|bash|sh|script|python3?)\b)"
+    r"|\b(?:subprocess\.\w+|system|Popen)\(",
+    re.M,
+)
 
 
 def _highest(*levels: int | None) -> int | None:
@@ -30,8 +36,15 @@ def own_usage(before: OwnMemory, after: OwnMemory) -> Usage:
     rose = (after.high_water_bytes or 0) > (before.high_water_bytes or 0)
     start, end = before.resident_bytes, after.resident_bytes
     peak = _highest(start, end, after.high_water_bytes if rose else None)
-    exact = rose and after.child_faults == before.child_faults
+    exact = rose and after.complete and after.child_faults == before.child_faults
     return Usage(Level(start, end, peak, exact), "kernel")
+
+
+def ran_program(before: OwnMemory, after: OwnMemory, source: str) -> bool:
+    """Windows keeps no count of a process's children, so there the cell's source must show it."""
+    if after.child_faults is None:
+        return bool(_STARTS_PROGRAM.search(source))
+    return after.child_faults != before.child_faults
 
 
 def host_usage(own: Usage, span: Span) -> Usage:

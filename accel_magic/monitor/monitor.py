@@ -125,7 +125,7 @@ class Monitor:
         entry = Entry(
             execution_count, source, running.started, now - running.started, host, allocators
         )
-        entry.ran_program = memory.child_faults != running.memory.child_faults
+        entry.ran_program = levels.ran_program(running.memory, memory, source)
         self._entries[running.serial] = entry
         self._last_spans = {running.serial: {}}
         self.watcher.send(protocol.End(running.serial, now))
@@ -260,6 +260,8 @@ class Monitor:
             ):  # a late one goes to the next cell
                 cell.holders_moved = True
                 self.hurry()
+            case protocol.Counted(serial, before, after), _ if serial in self._entries:
+                self._entries[serial].host = levels.own_usage(before, after)
             case protocol.Pressure(serial) as pressure, Running() as cell if serial == cell.serial:
                 cell.pressure = pressure
                 self.hurry()

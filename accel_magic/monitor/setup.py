@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Collection, Iterable
 
+from accel_magic.devices.system import system
 from accel_magic.devices.vendors import VENDORS
 from accel_magic.frameworks import VARIABLES, imported_names
 from accel_magic.model.readings import Driver, Status
@@ -28,7 +29,7 @@ def gather(status: Status, stems: Iterable[str], *, in_child: bool = False) -> S
     searched = stems if sys.platform == "linux" else ()
     return Setup(
         platform=machine.platform(),
-        system=machine.system(),
+        system=system(),
         start_method=machine.start_method(),
         driver=driver,
         visible=tuple(cards[d.uuid] for d in status.devices if d.uuid and d.uuid in cards),

@@ -68,12 +68,12 @@ def _with_unsized(found: Holders, monitor: Monitor) -> Holders:
 def who(monitor: Monitor, roots: Iterable[Root]) -> Holders:
     """The holders, and after them what is not accounted for."""
     devices = monitor.status(_STATUS_TIMEOUT_S).devices
-    resident = read_own_memory().resident_bytes  # before our own records add to it
+    own = read_own_memory()  # before our own records add to it
     found = holders(monitor, roots, _BUDGET_S)
     rows = list(found.holders)
     rest = []
     for device in devices:
-        level = resident if device.id == HOST else _level(device)
+        level = own.resident_bytes if device.id == HOST and own.complete else _level(device)
         if level:
             rows = _within(rows, device.id, level)
             counted = sum(row.bytes for row in rows if row.device == device.id)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
+from accel_magic.devices.system import system
 from accel_magic.devices.vendors import VENDORS
-from accel_magic.model.setup import Platform, StartMethod, System
-
-_SYSTEMS: dict[str, System] = {"win32": "windows", "darwin": "macos"}
+from accel_magic.model.setup import Platform, StartMethod
 
 
 def platform() -> Platform:
@@ -17,12 +16,6 @@ def platform() -> Platform:
         return "kaggle"
     on_colab = "google.colab._shell" in sys.modules or "COLAB_RELEASE_TAG" in os.environ
     return "colab" if on_colab else "other"
-
-
-def system() -> System | None:
-    if sys.platform == "linux":
-        return "wsl" if "microsoft" in os.uname().release.lower() else "linux"
-    return _SYSTEMS.get(sys.platform)
 
 
 def start_method() -> StartMethod:

@@ -22,6 +22,7 @@ OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARY_PATHS = (
     "<frozen ",
     sysconfig.get_path("stdlib") + os.sep,
+    os.path.dirname(threading.__file__) + os.sep,  # as imports spell it: on Windows, case varies
     *(
         folder + os.sep
         for name in _KERNEL_PACKAGES

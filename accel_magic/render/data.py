@@ -68,6 +68,8 @@ def _device(device: DeviceStatus) -> Json:
             "cores": host.cores,
             "shm_used_bytes": host.shm_used_bytes,
             "shm_total_bytes": host.shm_total_bytes,
+            "commit_bytes": host.machine and host.machine.commit_bytes,
+            "commit_limit_bytes": host.machine and host.machine.commit_limit_bytes,
         }
     allocators = [
         {

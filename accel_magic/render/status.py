@@ -119,6 +119,9 @@ def _host_readings(device: DeviceStatus, host: HostDetails) -> list[str]:
     if host.shm_total_bytes is not None:
         used, total = format_bytes(host.shm_used_bytes), format_bytes(host.shm_total_bytes)
         readings.append(f"/dev/shm {used} of {total}")
+    if (machine := host.machine) and machine.commit_limit_bytes:
+        used, total = format_bytes(machine.commit_bytes), format_bytes(machine.commit_limit_bytes)
+        readings.append(f"RAM and page file: {used} of {total} committed")
     if host.address_limit_bytes is not None:
         readings.append(f"ulimit -v {format_bytes(host.address_limit_bytes)}")
     return readings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import contextlib
 import os
@@ -23,6 +24,10 @@ from accel_magic.program.stacks import Call, is_library, other_threads, stack_of
 from accel_magic.shell.guard_stop import Stop, StoppedByGuard, stop_threads
 from accel_magic.watcher import protocol
 
+if sys.platform == "win32":
+    _SIGNAL = signal.SIGBREAK  # only simulated, by our reader thread
+else:
+    _SIGNAL = signal.SIGURG  # ignored by default, so one that comes late does no harm
 _TIMEOUT_S = 1.0
 _MARGIN_BYTES = 32 * MIB
 _CLEAN_UP_BYTES = 256 * MIB  # for a `finally` that saves a checkpoint
@@ -61,16 +66,14 @@ class Guard:
         self._cell = _CellStart((), 0, None)
         self._event: protocol.GuardEvent | None = None
         self._stop: Stop | None = None
+        monitor.watcher.on_guard_event = self._simulate_signal
 
     def set(self, setting: protocol.SetGuard | None) -> None:
-        if setting and sys.platform == "win32":
-            raise UsageError("The guard needs a signal that Windows does not have.")
-        # SIGURG is ignored by default, so one that comes late does no harm.
         try:
             if setting and self._replaced is None:
-                self._replaced = signal.signal(signal.SIGURG, self._on_signal) or signal.SIG_DFL
+                self._replaced = signal.signal(_SIGNAL, self._on_signal) or signal.SIG_DFL
             elif not setting and self._replaced is not None:
-                signal.signal(signal.SIGURG, self._replaced)
+                signal.signal(_SIGNAL, self._replaced)
                 self._replaced = None
         except ValueError:
             raise UsageError("The guard can be switched only from the main shell.") from None
@@ -115,6 +118,10 @@ class Guard:
             return None
         return Stopped(event, stop.caught_at if stop else None, len(self._cell.own_threads()))
 
+    def _simulate_signal(self) -> None:
+        if signal.getsignal(_SIGNAL) == self._on_signal:
+            _thread.interrupt_main(_SIGNAL)
+
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         running, cell = self._monitor.running, self._cell
         codes = [entry.f_code for entry, _ in traceback.walk_stack(frame)] if frame else []
@@ -127,7 +134,8 @@ class Guard:
         if not events:
             return
         event = next((event for event in events if event.pids), events[-1])
-        resident = read_own_memory().resident_bytes
+        own = read_own_memory()
+        resident = own.resident_bytes if own.complete else events[-1].resident_bytes
         if not self._still_due(event, resident, time.monotonic() - running.started):
             return
         since = max(0, resident - event.resident_bytes)  # the call that was running went on

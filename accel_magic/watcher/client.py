@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import os
@@ -17,7 +18,10 @@ from accel_magic.detached import start_detached
 from accel_magic.log import log_error, log_path
 from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.watcher import protocol
-from accel_magic.watcher.transport import Receiver, Sender
+from accel_magic.watcher.transport import Receiver, sender_for
+
+if sys.platform == "win32":
+    from accel_magic.devices import windows
 
 _SETTLE_TIMEOUT_S = 0.1
 _TRANSIT_S = 0.05
@@ -41,17 +45,16 @@ class _Connection:
             # We keep the reading end open too, so that no write of ours can raise SIGPIPE.
             inbox, outbox = os.pipe()
             kept.callback(os.close, inbox)
-            self.sender = Sender(outbox)
+            self.sender = sender_for(outbox)
             kept.callback(self.sender.close)
-            if sys.platform == "win32":
-                config = config._replace(log=None, relay_pipe=None)
-            else:
+            descriptors: tuple[int | None, ...] = ()
+            if sys.platform != "win32":
                 config = self._with_descriptors(config, kept, handed_over)
+                descriptors = (config.log, config.relay_pipe, config.guard_pipe)
             errors = subprocess.DEVNULL
             if path := log_path():
                 with contextlib.suppress(OSError):
                     errors = handed_over.enter_context(open(path, "ab")).fileno()
-            descriptors = (config.log, config.relay_pipe, config.guard_pipe)
             self._pid, self._output = start_detached(
                 "accel_magic.watcher.process",
                 str(os.getpid()),
@@ -64,6 +67,11 @@ class _Connection:
             )
             self._reader.start()
             self._close_pipes = kept.pop_all().close
+        if sys.platform == "win32" and config.log is not None:
+            try:
+                config = config._replace(log=windows.give(config.log, self._pid))
+            except OSError:
+                config = config._replace(log=None)
         self.sender.send(config)
 
     @property
@@ -117,6 +125,9 @@ class WatcherClient:
         self.drivers: dict[str, Driver] = {}  # by vendor; replaced whole, for other threads
         self.guard: protocol.SetGuard | None = None
         self.host_limit: int | None = None
+        # Where the watcher has no signal to send, its events come with the other news.
+        self.on_guard_event: Callable[[], None] = lambda: None
+        self._guard_events: collections.deque[protocol.GuardEvent] = collections.deque(maxlen=64)
         self._on_news = on_news
         self._config = protocol.WatcherConfig()
         self._connection: _Connection | None = None
@@ -169,7 +180,7 @@ class WatcherClient:
         with contextlib.suppress(OSError):
             if events and os.getpid() == self._owner_pid:
                 return cast("list[protocol.GuardEvent]", list(events))
-        return []
+        return [self._guard_events.popleft() for _ in range(len(self._guard_events))]
 
     def begin(self, cell: protocol.Begin) -> None:
         self.send(cell._replace(source=cell.source[:_MOST_SOURCE] if self._config.folder else ""))
@@ -221,6 +232,9 @@ class WatcherClient:
         match message:
             case Driver():
                 self.drivers = {**self.drivers, message.vendor: message}
+            case protocol.GuardEvent():
+                self._guard_events.append(message)
+                self.on_guard_event()
             case protocol.Answer(number, value):
                 with self._answered:
                     self._overdue = False

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from accel_magic.devices.host import Host
+from accel_magic.model.machine import Machine
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB, format_bytes
 from accel_magic.watcher import protocol
@@ -35,6 +37,7 @@ class _Reading(NamedTuple):
     own: int  # this kernel's, that cannot be reclaimed
     resident: int
     cells_own: int  # of `own`: the kernel process's, and that of the children this cell started
+    machine: Machine
 
 
 class MemoryLimitWatch:
@@ -65,6 +68,7 @@ class MemoryLimitWatch:
             self._recent.clear()
 
     def begin(self, cell: protocol.Begin) -> None:
+        self._host.machine.begin_cell()
         self._cell, self._at_start = cell, None
 
     def end(self) -> None:
@@ -81,6 +85,14 @@ class MemoryLimitWatch:
         recent = sorted([self._host.last_used, *((r.at, r.used) for r in list(self._recent))])
         moments = [used for at, used in recent if used and at > recent[-1][0] - 0.5]
         return (max(moments), self._host.limit_bytes) if moments else None
+
+    def last_machine(self) -> Machine:
+        """At its fullest in those moments: a dying kernel's commit is released before it ends."""
+        recent = list(self._recent)
+        moments = [
+            r.machine for r in recent if r.at > max(recent[-1].at - 0.5, time.monotonic() - 5)
+        ]
+        return max(moments, key=lambda m: m.commit_bytes or 0, default=self._host.machine.fixed)
 
     def observe(self, now: float, resident: int) -> None:
         cell = self._cell
@@ -113,7 +125,8 @@ class MemoryLimitWatch:
     def _read(self, now: float, resident: int) -> _Reading:
         own = self._host.tree.unreclaimable_bytes()
         in_cell = own - self._host.tree.children_bytes + sum(self._cells_children().values())
-        self._recent.append(_Reading(now, self._host.used_bytes() or own, own, resident, in_cell))
+        used, machine = self._host.used_bytes() or own, self._host.machine.read()
+        self._recent.append(_Reading(now, used, own, resident, in_cell, machine))
         return self._recent[-1]
 
     def _cells_children(self) -> dict[psutil.Process, int]:
@@ -134,13 +147,16 @@ class MemoryLimitWatch:
         if self._warned and self._warned[0] == cell.cell:
             self._warned = cell.cell, max(self._warned[1], reading.own)
             return
-        if reading.used < _RELIEF * limit:
+        strained = reading.machine.is_strained
+        if reading.used < _RELIEF * limit and not strained:
             self._warned = None
         # A later cell is warned only if it makes things worse.
         worse = self._warned is None or reading.own - self._warned[1] > limit / 50
-        if reading.used >= _PRESSURE * limit and worse:
+        if (strained or reading.used >= _PRESSURE * limit) and worse:
             self._warned = cell.cell, reading.own
-            self._send(protocol.Pressure(cell.cell, reading.used, limit, reading.own))
+            self._send(
+                protocol.Pressure(cell.cell, reading.used, limit, reading.own, reading.machine)
+            )
             threading.Thread(target=self._log, args=(cell, reading, limit), daemon=True).start()
 
     def _log(self, cell: protocol.Begin, reading: _Reading, limit: int) -> None:
@@ -190,7 +206,9 @@ class MemoryLimitWatch:
             resident_bytes=now.resident - tree.children_bytes,
             pids=tuple(process.pid for process in stopped[:200]),
         )
-        if self._guard_events:
+        if sys.platform == "win32":
+            self._send(event)
+        elif self._guard_events:
             self._guard_events.send(event)
             os.kill(tree.kernel.pid, signal.SIGURG)
         if stopped:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -17,12 +18,16 @@ from accel_magic.log import log_error
 from accel_magic.model.cells import INSTANT_S
 from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.watcher import protocol
+from accel_magic.watcher.edges import Edges
 from accel_magic.watcher.ending import await_end, print_post_mortem
 from accel_magic.watcher.memory_limit import MemoryLimitWatch
 from accel_magic.watcher.poller import NOT_ANSWERING, Poller, unreadable
 from accel_magic.watcher.recorder import Recorder
 from accel_magic.watcher.track import Track
-from accel_magic.watcher.transport import Receiver, Sender
+from accel_magic.watcher.transport import Receiver, sender_for
+
+if sys.platform == "win32":
+    from accel_magic.devices import windows
 
 # Even the slower pace looks at a spike of 30 ms, and its rise has usually set off the faster.
 _MOVING_INTERVAL_S, _CALM_INTERVAL_S = 0.012, 0.026
@@ -37,7 +42,7 @@ class Watcher:
     """Samples every device, and answers the kernel's messages."""
 
     def __init__(self, kernel_pid: int, output: int, config: protocol.WatcherConfig) -> None:
-        self._output = Sender(output)
+        self._output = sender_for(output)
         self._rss_problem: str | None = None
         self._started_at = time.monotonic()
         self._marking = threading.Lock()
@@ -46,6 +51,7 @@ class Watcher:
         self._discovered = threading.Event()
         self._pollers: list[Poller] = []
         self._host = Host(kernel_pid)
+        self._edges = Edges(kernel_pid, self._send)
         self.memory_limit = MemoryLimitWatch(self._host, config, self._send)
         self._host_track = self._poll(self._host, _HOST_CPU_SHARE).track
         threading.Thread(target=self._follow_rss, daemon=True).start()
@@ -54,6 +60,7 @@ class Watcher:
     def handle(self, message: object) -> None:
         match message:
             case protocol.Begin():
+                self._edges.begin()
                 with self._marking:
                     self._running = message
                     for poller in self._pollers:
@@ -61,6 +68,7 @@ class Watcher:
                 self.memory_limit.begin(message)
                 self._busy.set()
             case protocol.End():
+                self._edges.end(message)
                 self._busy.clear()
                 with self._marking:
                     began, self._running = self._running, None
@@ -181,15 +189,18 @@ def _prune(folder: str) -> None:
 
 def main(argument: str) -> None:
     kernel_pid = int(argument)
-    with contextlib.suppress(AttributeError, OSError):
-        # Same share of the CPU, but waking up no longer pushes the kernel off its core.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError):
+            # Same share of the CPU, but waking up no longer pushes the kernel off its core.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # A driver that prints must not corrupt the pipe.
     output = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     messages = iter(Receiver(0))
     config = next(messages)
     assert isinstance(config, protocol.WatcherConfig)
+    if sys.platform == "win32" and config.log is not None:
+        config = config._replace(log=windows.take(config.log))
     recorder = Recorder(kernel_pid, config) if config.folder else None
     watcher = None
     with contextlib.suppress(OSError, psutil.Error):  # the kernel has died already
@@ -197,6 +208,7 @@ def main(argument: str) -> None:
     if watcher and recorder:
         recorder.replay = functools.partial(watcher.replay, aligned=False)
         recorder.level = watcher.memory_limit.last_level
+        recorder.machine = watcher.memory_limit.last_machine
     heard_all = threading.Event()
 
     def listen() -> None:
@@ -217,10 +229,10 @@ def main(argument: str) -> None:
     if config.folder:
         threading.Thread(target=_prune, args=[config.folder], daemon=True).start()
     try:
-        status = await_end(kernel_pid)
+        ending = await_end(kernel_pid)
         threading.Timer(_OUTLIVES_PIPE_S, os._exit, [0]).start()  # a disk can hang
         heard_all.wait(0.1)
-        if recorder and config.folder and recorder.complete(status):
+        if recorder and config.folder and recorder.complete(ending):
             print_post_mortem(config.folder, config.log)
             _prune(config.folder)
     finally:

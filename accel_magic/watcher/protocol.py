@@ -6,7 +6,9 @@ Times are `time.monotonic()`, which both processes share.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from accel_magic.devices.resident import OwnMemory
 from accel_magic.model.cells import Span
+from accel_magic.model.machine import Machine
 from accel_magic.model.readings import Driver, Sample, Trace
 
 
@@ -14,9 +16,9 @@ class WatcherConfig(NamedTuple):
     """The first message. The numbers are descriptors that the watcher has inherited."""
 
     folder: str | None = None  # the black box
-    log: int | None = None  # the kernel's original stderr
+    log: int | None = None  # the kernel's original stderr; on Windows, a handle
     relay_pipe: int | None = None
-    guard_pipe: int | None = None  # for GuardEvents, which a signal handler reads
+    guard_pipe: int | None = None  # for GuardEvents, which a signal handler reads; not on Windows
     in_kernel: bool = False
 
 
@@ -71,6 +73,15 @@ class Pressure(NamedTuple):
     used_bytes: int
     limit_bytes: int
     own_bytes: int
+    machine: Machine
+
+
+class Counted(NamedTuple):
+    """The kernel's memory at a cell's two ends, where it cannot read that itself."""
+
+    cell: int
+    before: OwnMemory
+    after: OwnMemory
 
 
 class End(NamedTuple):
@@ -142,4 +153,4 @@ class Measured(NamedTuple):
 
 
 ToWatcher = WatcherConfig | Begin | CellState | End | SetHostLimit | SetGuard | DropGuard | Ask
-ToKernel = Answer | Measured | Driver | HoldersWanted | Pressure
+ToKernel = Answer | Measured | Driver | HoldersWanted | Pressure | Counted | GuardEvent

@@ -17,16 +17,26 @@ from typing import Any
 
 import psutil
 
-from accel_magic.blackbox.layout import FORMAT, LAST_STDERR_NAME, RECORD_NAME, host_name, remove
+from accel_magic.blackbox.layout import (
+    FIRST_CRASH_STATUS,
+    FORMAT,
+    LAST_STDERR_NAME,
+    RECORD_NAME,
+    host_name,
+    remove,
+)
 from accel_magic.devices.cgroup import Cgroup
+from accel_magic.model.machine import Machine
 from accel_magic.model.readings import HOST, NEAR_LIMIT
 from accel_magic.watcher import protocol
+from accel_magic.watcher.ending import Ending
 
 _KEPT_S = 180.0
 _COLUMNS = 120
 _SETTLING_S = 0.03  # so that one cell's end and the next one's start make one write
 _RESTING_S = 0.1  # after a write, or a run of tiny cells would keep the disk busy
 _INTERVAL_S = 2.0
+_LAST_TRIES = 3
 _MOST_STDERR_BYTES = 2**19
 
 
@@ -36,6 +46,7 @@ class Recorder:
     def __init__(self, kernel_pid: int, config: protocol.WatcherConfig) -> None:
         self.replay: Callable[[float, int], protocol.Replayed] | None = None
         self.level: Callable[[], tuple[int, int] | None] = lambda: None
+        self.machine: Callable[[], Machine] | None = None
         self._config = config
         self._cgroup = Cgroup()
         self._kills = collections.deque([(0.0, self._cgroup.oom_kills())], maxlen=64)
@@ -67,12 +78,12 @@ class Recorder:
         if not self._changed.is_set():
             self._changed.set()
 
-    def complete(self, wait_status: int | None) -> bool:
+    def complete(self, ending: Ending) -> bool:
         """After the kernel's end. Whether there is something for the log."""
         self._writing.acquire()  # for good
-        code = None if wait_status is None else os.waitstatus_to_exitcode(wait_status & ~0x80)
+        code = ending.code
         # ipykernel leaves with status 1 when its server has gone.
-        if code == 0 or (code is not None and code > 0 and self._cell is None):
+        if code == 0 or (code is not None and 0 < code < FIRST_CRASH_STATUS and self._cell is None):
             remove(self._config.folder or "")
             return False
         now = time.monotonic()
@@ -81,6 +92,7 @@ class Recorder:
             "signal": _signal_name(-code) if code and code < 0 else None,
             "exit_status": code if code and code > 0 else None,
             "oom_kills_before": before[0],
+            "for_memory": ending.for_memory,
         }
         self._sampled_at = 0
         self._kills.append((now, self._cgroup.oom_kills()))
@@ -89,8 +101,13 @@ class Recorder:
         used, total = self.level() or (0, 1)
         # Batch runners end an idle kernel by force, which is worth no lines in their log.
         routine = self._cell is None and death["signal"] in ("SIGKILL", "SIGTERM", None)
+        routine &= not (ending.for_memory or death["exit_status"])
         routine &= used < NEAR_LIMIT * total and self._kills[-1][1] == before[0]
-        return self._write(death) and not routine
+        for _ in range(_LAST_TRIES):  # Windows cannot replace a file that someone is reading
+            if self._write(death):
+                return not routine
+            time.sleep(_SETTLING_S)
+        return False
 
     def _run(self) -> None:
         while True:
@@ -126,6 +143,7 @@ class Recorder:
             "used_bytes": used,
             "total_bytes": total,
             "oom_kills": self._kills[-1][1],
+            "machine": self.machine and self.machine()._asdict(),
             "holders": state.holders,
             "samples": self._samples,
             "death": death,

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import io
 import os
 import pickle
+import sys
+import threading
 from collections.abc import Iterator
 
 from accel_magic.ticker import Ticker
@@ -13,6 +16,17 @@ from accel_magic.ticker import Ticker
 _HEADER_BYTES = 4
 _MOST_WAITING_BYTES = 2**22
 _RETRY_S = 0.01
+_HAND_OVER_S = 0.1
+
+
+def sender_for(descriptor: int) -> Sender | ThreadSender:
+    # Windows' pipes hold 4 KiB, and always block before Python 3.12.
+    return ThreadSender(descriptor) if sys.platform == "win32" else Sender(descriptor)
+
+
+def _framed(message: object) -> bytes:
+    body = pickle.dumps(message)
+    return len(body).to_bytes(_HEADER_BYTES, "big") + body
 
 
 class Sender:
@@ -23,17 +37,16 @@ class Sender:
     """
 
     def __init__(self, descriptor: int) -> None:
-        with contextlib.suppress(AttributeError, OSError):  # Windows before Python 3.12
-            os.set_blocking(descriptor, False)
+        os.set_blocking(descriptor, False)
         self.broken = False
         self._pipe = io.BufferedWriter(io.FileIO(descriptor, "w"), _MOST_WAITING_BYTES)
         self._retries = Ticker(lambda: None if self._flush() else _RETRY_S, None, "sender")
 
     def send(self, message: object) -> None:
-        body = pickle.dumps(message)
+        data = _framed(message)
         try:
             if not self.broken:
-                self._pipe.write(len(body).to_bytes(_HEADER_BYTES, "big") + body)
+                self._pipe.write(data)
         except (OSError, ValueError):
             self.broken = True
         if not self._flush():
@@ -55,6 +68,59 @@ class Sender:
         except (OSError, ValueError):
             self.broken = True
         return True
+
+
+class ThreadSender:
+    """A `Sender` for a pipe that blocks, so a thread does the writing.
+
+    A message is waited for briefly, since the cell that follows it may crash or keep the GIL.
+    Behind one that is stuck, nothing waits.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self.broken = False
+        self._waiting: collections.deque[bytes] = collections.deque()
+        self._waiting_bytes = 0
+        self._stuck = False
+        self._changed = threading.Condition()
+        threading.Thread(
+            target=self._run, args=[descriptor], name="accel_magic sender", daemon=True
+        ).start()
+
+    def send(self, message: object) -> None:
+        data = _framed(message)
+        with self._changed:
+            self.broken |= self._waiting_bytes + len(data) > _MOST_WAITING_BYTES
+            if not self.broken:
+                self._waiting.append(data)
+                self._waiting_bytes += len(data)
+            self._changed.notify_all()
+            if not self._stuck:
+                self._stuck = not self._changed.wait_for(
+                    lambda: self.broken or not self._waiting, _HAND_OVER_S
+                )
+
+    def close(self) -> None:
+        """The thread closes the descriptor, since that would wait for a write under way."""
+        with self._changed:
+            self.broken = True
+            self._changed.notify_all()
+
+    def _run(self, descriptor: int) -> None:
+        with contextlib.suppress(OSError), open(descriptor, "wb") as pipe:
+            while data := self._next():
+                pipe.write(data)
+                pipe.flush()
+                with self._changed:
+                    self._waiting_bytes -= len(self._waiting.popleft())
+                    self._stuck &= bool(self._waiting)
+                    self._changed.notify_all()
+        self.close()
+
+    def _next(self) -> bytes | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.broken or self._waiting)
+            return None if self.broken else self._waiting[0]
 
 
 class Receiver:

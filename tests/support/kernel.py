@@ -135,6 +135,8 @@ class Kernel:
         self._sockets = tempfile.TemporaryDirectory()  # a socket's path must be short
         if as_shipped:
             self.manager, launch = KernelManager(), ["-m", "ipykernel_launcher"]
+        elif sys.platform == "win32":  # it has no sockets with a path
+            self.manager, launch = KernelManager(), ["-c", _WITHOUT_DEBUGGER]
         else:
             self.manager = KernelManager(transport="ipc", ip=f"{self._sockets.name}/kernel")
             launch = ["-c", _WITHOUT_DEBUGGER]
@@ -162,6 +164,8 @@ class Kernel:
         self.client.start_channels()
         self.client.wait_for_ready(60)
         self.process = psutil.Process(self.manager.provisioner.pid)
+        if sys.platform == "win32":  # that may be a venv's launcher
+            self.process = psutil.Process(self.evaluate("__import__('os').getpid()"))
 
     def execute(self, code, metadata=None, **options):
         content = {"code": code, "silent": False, "stop_on_error": False, **options}

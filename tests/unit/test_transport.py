@@ -1,13 +1,18 @@
 import os
 import pickle
 
+import pytest
+
 from accel_magic.watcher import protocol
-from accel_magic.watcher.transport import Receiver, Sender
+from accel_magic.watcher.transport import Receiver, Sender, ThreadSender
+
+either_sender = pytest.mark.parametrize("kind", [Sender, ThreadSender])
 
 
-def test_what_a_full_pipe_does_not_take_arrives_later_and_in_order():
+@either_sender
+def test_what_a_full_pipe_does_not_take_arrives_later_and_in_order(kind):
     inbox, outbox = os.pipe()
-    sender = Sender(outbox)
+    sender = kind(outbox)
     sent = [protocol.Begin(n, 1.5, None, "é\0\ud800" * 9000) for n in range(20)]
     sent.append(protocol.SetGuard(fraction=0.9))
     for message in sent:
@@ -17,9 +22,10 @@ def test_what_a_full_pipe_does_not_take_arrives_later_and_in_order():
     os.close(inbox)
 
 
-def test_a_reader_that_never_reads_is_given_up():
+@either_sender
+def test_a_reader_that_never_reads_is_given_up(kind):
     inbox, outbox = os.pipe()
-    sender = Sender(outbox)
+    sender = kind(outbox)
     for _ in range(5):
         sender.send(bytes(2**20))
     assert sender.broken

@@ -7,7 +7,8 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, known
+from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, known, without
+from accel_magic.diagnose.memory.machine import other_limit
 from accel_magic.diagnose.parsers import HostRefusal
 from accel_magic.diagnose.shapes import Array, tensor_on_line
 from accel_magic.model.changes import FEWER_DIGITS, Keyword
@@ -76,7 +77,25 @@ def room_left(host: DeviceStatus | None, requested: int | None) -> Room | None:
     if limit is not None and used is not None and limit - used < free and ram_suffices:
         name = "this process's address-space limit, `ulimit -v`"
         return Room(limit, max(0, limit - used), name, is_address_space=True)
+    if (machine := host.host.machine) and machine.commit_limit_bytes and ram_suffices:
+        left = max(0, machine.commit_limit_bytes - (machine.commit_bytes or 0))
+        if left < free:
+            return Room(machine.commit_limit_bytes, left, "RAM and page file")
+    if machine and machine.set_by_wsl and host.host.limit_source == "machine":
+        return Room(host.total_bytes, free, "WSL's share of the RAM")
     return Room(host.total_bytes, free, _LIMIT_NAMES[host.host.limit_source])
+
+
+def with_other_limit(finding: Finding, host: DeviceStatus | None) -> Finding:
+    """Names the page file or WSL's limit, unless no computer could grant the request."""
+    requested = finding.size("requested") or 0
+    if not (host and host.host and host.total_bytes) or requested > 2 * host.total_bytes:
+        return finding
+    found = other_limit(host.host.machine, host.total_bytes, requested)
+    if not found:
+        return finding
+    fixes = without(finding.fixes, FixKind.MORE_RAM)[:2]
+    return replace(finding, findings=(*finding.findings, *found), fixes=(*fixes, *found.values()))
 
 
 def _title(refusal: HostRefusal, room: Room | None) -> str:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from accel_magic.diagnose.findings import Advice, Finding, word
 from accel_magic.diagnose.memory.growth import format_rate, growth_fix
 from accel_magic.diagnose.memory.holders import largest, too_wide
+from accel_magic.diagnose.memory.machine import other_limit
 from accel_magic.diagnose.memory.widening import Widening
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder, Holders, itemized
+from accel_magic.model.machine import Machine
 from accel_magic.model.readings import HOST
 from accel_magic.model.snapshot import RamPressure
 from accel_magic.model.units import format_bytes
 
 _IN_PIECES = "load or compute the data a piece at a time, and `del` what you no longer need"
+_GUARD_FROM_SWAP = (
+    "`%accel guard on` interrupts a cell before RAM is full, and keeps your variables"
+)
 GUARD = "`%accel guard on` interrupts a cell before the kernel is killed, so your variables survive"
 
 
@@ -43,10 +48,14 @@ def savings(
 def explain_pressure(
     pressure: RamPressure, counted: Holders | None, widening: Widening | None
 ) -> Diagnosis:
-    used, limit, own, guarded, after_failure = pressure
+    used, limit, own, guarded, after_failure, machine = pressure
     holders = counted.on(HOST) if counted else []
     fixes = savings(holders, limit, widening)
     findings = [f"{format_bytes(used)} of {format_bytes(limit)} is in use and cannot be reclaimed."]
+    if machine and machine.swapped_bytes:
+        findings.append(f"macOS has moved {format_bytes(machine.swapped_bytes)} to disk meanwhile.")
+    other = other_limit(machine, limit)
+    findings += other
     findings += [widening.finding] if widening and widening.bytes > limit / 10 else []
     unnamed = own - sum(holder.bytes for holder in holders)
     if own < used / 2:
@@ -59,14 +68,36 @@ def explain_pressure(
         fixes.insert(0, "run `%accel free`: what an earlier error left may not have been collected")
     finding = Finding(
         "memory-pressure",
-        f"RAM is {used / limit:.0%} full, and the kernel can be killed when it runs out",
+        _pressure_title(used, limit, machine),
         severity="warning",
         facts={"used_bytes": used, "total_bytes": limit},
         findings=tuple(findings),
         held=largest(holders),
-        fixes=tuple(fixes if guarded else [*fixes[:2], GUARD]),
+        fixes=tuple(closing(fixes, other.values(), machine, guarded=guarded)),
     )
     return word(finding)
+
+
+def closing(
+    fixes: Sequence[Advice], more_room: Iterable[str], machine: Machine | None, *, guarded: bool
+) -> list[Advice]:
+    """The first fixes, then a higher limit and the guard, where those would help."""
+    # The guard goes by RAM, which need not be what is short.
+    offers_guard = not guarded and not (machine and machine.is_strained)
+    guard = _GUARD_FROM_SWAP if machine and machine.swaps_freely else GUARD
+    last = [*more_room, *[guard] * offers_guard]
+    return [*fixes[: 3 - len(last)], *last]
+
+
+def _pressure_title(used: int, limit: int, machine: Machine | None) -> str:
+    if machine and machine.swapped_bytes:
+        return "this Mac is short of memory and is swapping, which slows everything down"
+    if machine and machine.commit_is_full:
+        return "RAM and the page file are nearly all promised, and Windows will refuse more"
+    full = f"RAM is {used / limit:.0%} full"
+    if machine and machine.swaps_freely and limit == machine.ram_bytes:
+        return f"{full}, and what does not fit goes to disk, which is far slower"
+    return f"{full}, and the kernel can be killed when it runs out"
 
 
 def explain_guard(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import sys
 import threading
 import time
 from typing import NamedTuple
@@ -37,9 +38,10 @@ class RamMeter:
 
     def __init__(self) -> None:
         self._status: int | None = None
-        with contextlib.suppress(OSError):
-            # Kept open: each system call would cost the sampler another wait for the GIL.
-            self._status = os.open("/proc/self/status", os.O_RDONLY)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                # Kept open: each system call would cost the sampler another wait for the GIL.
+                self._status = os.open("/proc/self/status", os.O_RDONLY)
         self.first = self._last = self._read()
         self._highest = [0]  # replaced with each stretch, so that a late sample is dropped
         self._sampling = True

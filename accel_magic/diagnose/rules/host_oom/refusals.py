@@ -13,7 +13,10 @@ _PAGING_FINDING = (
 )
 _PAGING = (
     "use fewer loader workers (`num_workers=0`), and close other notebooks and programs",
-    "enlarge the paging file: System Properties, Advanced, Performance, Virtual memory",
+    Fix(
+        FixKind.MORE_RAM,
+        "enlarge the paging file: System Properties, Advanced, Performance, Virtual memory",
+    ),
 )
 _ABOUT_A_GPU = r"(?!.{0,80}(?i:cuda ?error|hipError|rmm|out_of_memory|cnmem))"
 

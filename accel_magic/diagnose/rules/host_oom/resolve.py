@@ -6,7 +6,12 @@ from dataclasses import replace
 
 from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.memory.conclusion import conclude
-from accel_magic.diagnose.memory.host import beyond_all_ram, refusal_finding, room_left
+from accel_magic.diagnose.memory.host import (
+    beyond_all_ram,
+    refusal_finding,
+    room_left,
+    with_other_limit,
+)
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.parsers import HostRefusal
 from accel_magic.diagnose.phases import workload_of
@@ -33,7 +38,7 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
     )
     if room and room.is_address_space:
         return replace(finding, fixes=(*finding.fixes, _RAISE_LIMIT))
-    return finding
+    return with_other_limit(finding, host)
 
 
 def _after_a_kill(finding: Finding, evidence: Evidence) -> Finding:

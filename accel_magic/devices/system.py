@@ -1,0 +1,16 @@
+"""Which operating system this is."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from accel_magic.model.machine import System
+
+_SYSTEMS: dict[str, System] = {"win32": "windows", "darwin": "macos"}
+
+
+def system() -> System | None:
+    if sys.platform == "linux":
+        return "wsl" if "microsoft" in os.uname().release.lower() else "linux"
+    return _SYSTEMS.get(sys.platform)

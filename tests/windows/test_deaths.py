@@ -1,0 +1,27 @@
+from tests.support.kernel import gone, wait_until
+
+
+def post_mortem(kernel):
+    (found,) = kernel.restart().run("%load_ext accel_magic").diagnoses
+    kernel.status()
+    return found
+
+
+def test_a_crash_has_its_status_and_its_line_and_reaches_the_log(kernel, folder):
+    # ctypes turns the first fault into an exception, but faulthandler has dumped it by then.
+    assert kernel.execute("import ctypes\nctypes.string_at(0)").reply["ename"] == "OSError"
+    kernel.die("import faulthandler\nx = 1\nfaulthandler._read_null()")
+    wait_until(lambda: b"an access violation" in (folder / "kernel.log").read_bytes(), 60)
+    found = post_mortem(kernel)
+    assert (found["facts"]["exit_status"], found["facts"]["line"]) == (0xC0000005, 3)
+    assert "access violation" in found["title"]
+
+
+def test_a_forced_stop_is_no_crash(kernel):
+    watchers = kernel.watchers()
+    kernel.client.execute("import time; print(flush=True); time.sleep(600)")
+    while kernel.client.get_iopub_msg(timeout=60)["msg_type"] != "stream":
+        pass
+    kernel.process.kill()
+    wait_until(lambda: all(map(gone, watchers)), 60)
+    assert "force-restarted" in post_mortem(kernel)["title"]
