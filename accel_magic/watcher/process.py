@@ -196,7 +196,9 @@ def main(argument: str) -> None:
     # A driver that prints must not corrupt the pipe.
     output = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    messages = iter(Receiver(0))
+    # On Windows, loading a library can wait for a read that is under way on stdin.
+    messages = iter(Receiver(os.dup(0)))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     config = next(messages)
     assert isinstance(config, protocol.WatcherConfig)
     if sys.platform == "win32" and config.log is not None:
