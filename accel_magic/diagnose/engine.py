@@ -12,8 +12,10 @@ from accel_magic.diagnose import excerpts, index, rules, signs, text
 from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.rule import Match, Rank, Rule
 from accel_magic.diagnose.setup import on_amd
+from accel_magic.diagnose.setup.fitting import fitted
 from accel_magic.diagnose.setup.quick_checks import with_quick_checks
 from accel_magic.diagnose.signs import Hit
+from accel_magic.diagnose.systems import system_of
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
 
 RULES: dict[str, Rule] = {
@@ -87,10 +89,14 @@ def diagnose_stream(chunks: Iterable[str]) -> list[Diagnosis]:
 
 
 def _resolved(match: Match, evidence: Evidence) -> Finding:
+    if evidence.system is None:
+        failure = replace(evidence.failure, system=system_of(evidence.failure.text))
+        evidence = replace(evidence, failure=failure)
     if finding := on_amd.resolve(match, evidence.setup):
-        return finding
+        return fitted(finding, evidence.setup)
     finding = RULES[match.finding.code].resolve(match, evidence)
-    return with_quick_checks(finding, evidence) if match.may_be_nvidia else finding
+    finding = with_quick_checks(finding, evidence) if match.may_be_nvidia else finding
+    return fitted(finding, evidence.setup, evidence.system)
 
 
 def _in_pieces(chain: Iterable[Evidence]) -> Iterator[Evidence]:
@@ -126,7 +132,10 @@ def _hits(evidence: Evidence) -> Iterator[Hit]:
             hits = (
                 signs.find(rule, sign, lined, flat, failure.location) for rule, sign in candidates
             )
-            yield from sorted(filter(None, hits), key=lambda hit: hit.position)
+            found = (
+                h for h in hits if h and RULES[h.match.finding.code].applies(h.match, evidence)
+            )
+            yield from sorted(found, key=lambda hit: hit.position)
 
 
 def _needing_restart(finding: Finding, fix: str) -> Finding:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from accel_magic.model.diagnosis import Diagnosis, Location, Share
+from accel_magic.model.setup import System
 
 if TYPE_CHECKING:
     from accel_magic.model.changes import Change
@@ -38,11 +39,30 @@ class FixKind(Enum):
     OTHER_CARD = auto()
 
 
+class Needs(NamedTuple):
+    """What must be true of the machine for a fix to be of use."""
+
+    systems: tuple[System, ...] | None = None  # None: any
+    condition: str = ""  # put before the fix where the system is unknown
+    instead: Mapping[System, str] = {}  # what other systems are told
+    own_machine: bool = False  # which Colab's and Kaggle's are not
+    hosted: str | None = None  # what those two are told in its place
+    sets: tuple[str, str] | None = None  # a variable, and the value that it must not have yet
+    removes: str | None = None  # a variable that must be set
+    unset: tuple[str, ...] = ()  # variables that must not be
+    afresh: bool = False  # it is for workers that do not start by fork
+    imported: str | None = None  # the framework that it is about
+    package: str | None = None  # to be installed first, if it is not
+    not_beside: str | None = None  # a package that rules it out
+    capability: tuple[int, int] | None = None  # it needs a GPU, and of NVIDIA's at least this one
+
+
 class Fix(NamedTuple):
     kind: FixKind
     text: str
     quotes: str | None = None  # the user's own code in `text`, which a report leaves out
     change: Change | None = None
+    needs: Needs | None = None
 
 
 Advice = Fix | str  # a plain string is of the kind OTHER

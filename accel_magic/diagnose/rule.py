@@ -77,6 +77,8 @@ class Rule(NamedTuple):
     near_misses: tuple[str, ...] = ()  # similar text that must give no diagnosis at all
     # Decides the cause and the fixes. The evidence may hold no more than the text.
     resolve: Callable[[Match, Evidence], Finding] = lambda match, evidence: match.finding
+    # Whether a message is about this trouble at all, where its words leave that open.
+    applies: Callable[[Match, Evidence], bool] = lambda match, evidence: True
 
     @property
     def code(self) -> str:

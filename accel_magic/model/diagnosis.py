@@ -62,7 +62,16 @@ class Failure:
     placements: tuple[Placement, ...] = ()  # tensors and models in the failing frames
     may_be_data: bool = False  # output of a cell in which no other program ran
     framework: str | None = None  # the package that raised it
+    files: tuple[str, ...] = ()  # of its traceback
     system: System | None = None  # as its paths show; the engine fills it in
+
+
+class Handover(NamedTuple):
+    """What a loader or a pool had given to its worker processes."""
+
+    to_loader: bool
+    afresh: bool  # they start by spawn or forkserver
+    from_cells: tuple[str, ...] = ()  # the classes and functions that they then cannot find
 
 
 class Share(NamedTuple):
@@ -82,7 +91,6 @@ class Evidence:
     devices: dict[str, DeviceStatus] = field(default_factory=dict)
     kept: dict[str, tuple[Share, ...]] = field(default_factory=dict)  # earlier cells, by device
     imported: tuple[str, ...] = ()
-    environment: dict[str, str] = field(default_factory=dict)
     added_bytes: dict[str, int | None] = field(default_factory=dict)  # by the failed cell itself
     setup: Setup | None = None
     host_peak_bytes: int | None = None
@@ -92,6 +100,7 @@ class Evidence:
     growth: Growth | None = None
     workload: "Workload | None" = None  # read from the failed frames
     checked: "tuple[Checked, ...]" = ()  # the labels and ids behind a device-side assert
+    handover: Handover | None = None
     frees_first: bool = False  # the failed cell itself ran `%accel free`
 
     @property

@@ -54,6 +54,7 @@ class Setup(NamedTuple):
     driver: Driver = Driver()
     visible: tuple[Card, ...] = ()
     environment: Mapping[str, str] = {}
+    inherited: frozenset[str] = frozenset()  # those variables that the process started with
     installed: Mapping[str, Installed] = {}
     packages: Mapping[str, str] = {}  # versions of the accelerator packages, by name
     libraries: Mapping[str, tuple[LibraryCopy, ...]] = {}  # by stem, such as "libcudnn"

@@ -19,6 +19,7 @@ from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.setup import gather
 from accel_magic.monitor.who import holders
 from accel_magic.program.checked import read_checked
+from accel_magic.program.handover import read_handover
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.origins import names_used
 from accel_magic.program.workload import read_workload
@@ -78,7 +79,6 @@ def _evidence(
         devices={device.id: device for device in status.devices},
         kept=largest_keepers(records.where(still_keeps)),
         imported=setup.imported,
-        environment=dict(setup.environment),
         added_bytes={device: usage.in_use.delta_bytes for device, usage in usages.items()},
         setup=setup,
         host_peak_bytes=usages[HOST].memory.peak_bytes if usages else None,
@@ -97,6 +97,12 @@ def _evidence(
             "reading labels and ids", lambda: read_checked(failed.error, failed.sources)
         )
         return replace(evidence, checked=checked or ())
+    if from_text[0].code in ("worker-start-failed", "process-died") and raised:
+        source = failed.entry.source if failed.entry else ""
+        handover = monitor.faults.run(
+            "reading the workers", lambda: read_handover(failed.error, source, setup.start_method)
+        )
+        return replace(evidence, handover=handover)
     return evidence
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Collection, Iterable
 
@@ -27,13 +26,15 @@ def gather(status: Status, stems: Iterable[str], *, in_child: bool = False) -> S
     cards = {card.uuid: card for card in driver.cards}
     host = status.devices[0].host
     searched = stems if sys.platform == "linux" else ()
+    environment = machine.variables(_VARIABLES)
     return Setup(
         platform=machine.platform(),
         system=system(),
         start_method=machine.start_method(),
         driver=driver,
         visible=tuple(cards[d.uuid] for d in status.devices if d.uuid and d.uuid in cards),
-        environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        environment=environment,
+        inherited=machine.inherited(environment),
         installed=builds,
         packages=packages,
         libraries={s: libraries.copies(s, packages, in_child=in_child) for s in searched},

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from accel_magic.devices.procfs import read_text
 from accel_magic.model.setup import Installed
 
-_RELEVANT = re.compile(r"nvidia-|torch|tensorflow|tf-nightly|jax|libtpu|cupy")
+_RELEVANT = re.compile(r"nvidia-|torch|tensorflow|tf-nightly|jax|libtpu|cupy|bitsandbytes")
 
 
 def packages() -> dict[str, str]:

@@ -38,6 +38,7 @@ def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None
                 "exception",
                 _placements(link),
                 framework=_framework(link),
+                files=_files(link),
             )
         )
     return failures[::-1]
@@ -117,6 +118,11 @@ def _locate(error: BaseException, find_cell_line: FindCellLine | None) -> Locati
 def library_calls(error: BaseException) -> tuple[Call, ...]:
     codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
     return tuple(Call(module_of(code), code.co_name) for code in codes if module_of(code))
+
+
+def _files(error: BaseException) -> tuple[str, ...]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return tuple(dict.fromkeys(frame.f_code.co_filename for frame, _ in frames))
 
 
 def timed_body(frames: list[tuple[FrameType, int]]) -> str:

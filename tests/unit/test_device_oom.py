@@ -9,6 +9,7 @@ from accel_magic.diagnose.engine import diagnose
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence, Failure, Location
 from accel_magic.model.readings import DeviceStatus, Process
+from accel_magic.model.setup import Setup
 from accel_magic.render.diagnosis import diagnosis_view
 from tests.support.cards import GIB
 from tests.support.messages import FULL_CARD, GENERATIONS, H100, modern, reserved_era
@@ -168,11 +169,15 @@ def test_another_process_is_named_and_a_free_card_offered():
         (modern(2, 16, 9, 5, 1.5), {}, '"PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"'),
         (modern(2, 16, 9, 5, 1.5, "HIP"), {}, "PYTORCH_HIP_ALLOC_CONF"),
         (reserved_era(2, 16, 9, 5, 1.5), {}, "max_split_size_mb:128"),
-        (modern(2, 16, 9, 5, 1.5), {"X": "expandable_segments:True"}, "only if it is set before"),
+        (
+            modern(2, 16, 9, 5, 1.5),
+            {"PYTORCH_ALLOC_CONF": "expandable_segments:True"},
+            "only if it is set before",
+        ),
     ],
 )
 def test_the_fragmentation_fix_fits_the_release(text, environment, expected):
-    assert expected in only(text, environment=environment).fixes[0]
+    assert expected in only(text, setup=Setup(system="linux", environment=environment)).fixes[0]
 
 
 def test_no_grad_is_not_advised_inside_it():

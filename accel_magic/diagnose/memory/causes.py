@@ -111,13 +111,16 @@ def _preallocated(shortage: Shortage) -> Cause | None:
         size = pool.reserved_bytes or (device.kernel_bytes or 0) - others
         unused = size - pool.allocated.current
         if unused >= max(_NOTABLE * device.total_bytes, shortage.shortfall):
-            name, setting = GREEDY[pool.framework]
+            greedy = GREEDY[pool.framework]
+            name, setting = greedy.name, greedy.setting
             return Cause(
                 "preallocated",
                 f"{name} took {size / device.total_bytes:.0%} of {device.id} for itself",
                 [
-                    f"restart the kernel, and run `import os; {setting}` before"
-                    f" importing {name}: that leaves {format_bytes(unused)} more"
+                    greedy.fix(
+                        f"restart the kernel, and run `import os; {setting}` before"
+                        f" importing {name}: that leaves {format_bytes(unused)} more"
+                    )
                 ],
                 f"{name} uses {format_bytes(pool.allocated.current)} of its"
                 f" {format_bytes(size)} pool, and gives none of it back.",

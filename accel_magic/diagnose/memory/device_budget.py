@@ -26,6 +26,7 @@ class Reason(Enum):
     OTHER_LIBRARY = auto()
     FRAGMENTED = auto()
     FULL = auto()
+    SPILLED = auto()  # more is allocated than the card has
     UNSETTLED = auto()
 
 
@@ -87,6 +88,8 @@ class Budget:
             return Reason.TOO_LARGE
         if refusal.allocated is None:
             return Reason.UNSETTLED
+        if refusal.allocated > total + _ROUNDING_BYTES:
+            return Reason.SPILLED
         needed = refusal.allocated + requested
         if free is None:
             return Reason.FULL if needed > 0.9 * total else Reason.UNSETTLED

@@ -14,6 +14,13 @@ from accel_magic.model.readings import DeviceStatus
 from accel_magic.model.units import format_bytes, shorten
 
 _LOOK_AT_STATUS = "run `%accel status` to see what holds the GPU's memory now"
+_NO_SPLITTING = "max_split_size_mb:128"
+_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_SPILLING = (
+    "on Windows and in WSL, NVIDIA's driver moves what does not fit into RAM, which is many times"
+    " slower; to get this error at once instead, set CUDA - Sysmem Fallback Policy to Prefer No"
+    " Sysmem Fallback in its Control Panel"
+)
 _WAIT_FOR_OTHER = "shut down the other notebook or job if it is yours, or wait for it to finish"
 
 
@@ -29,6 +36,8 @@ def notes(budget: Budget, reason: Reason) -> list[str]:
             return [f"this process is allowed {format_bytes(budget.refusal.allowed, decimals=2)}"]
         case Reason.ROOM_REPORTED:
             return ["these figures do not show the cause"]
+        case Reason.SPILLED if budget.refusal.backend == "CUDA":
+            return [_SPILLING]
     return []
 
 
@@ -64,7 +73,7 @@ def fixes(
             ]
         case Reason.FRAGMENTED:
             return [_defragment(budget, evidence), SMALLER_BATCH]
-        case Reason.FULL:
+        case Reason.FULL | Reason.SPILLED:
             return [*less]
     return [_LOOK_AT_STATUS, *_tame_frameworks(evidence), *less[:1]]
 
@@ -85,21 +94,30 @@ def _defragment(budget: Budget, evidence: Evidence) -> str:
     option = refusal.allocator_option
     if option is None or refusal.backend == "XPU":
         return "restart the kernel, which starts PyTorch's cache afresh"
+    # Messages name expandable segments even on Windows and before ROCm 7, which have none.
+    if evidence.system == "windows" or refusal.backend == "HIP":
+        option = _NO_SPLITTING
     name = option.partition(":")[0]
-    settings = evidence.environment.values()
-    if any(f"{name}:" in value and f"{name}:False" not in value for value in settings):
-        return f"restart the kernel: `{name}` counts only if it is set before PyTorch starts"
+    environment = evidence.setup.environment if evidence.setup else {}
+    for variable in (v for v in _ALLOCATOR_VARIABLES if v in environment):
+        if f"{name}:" in environment[variable] and f"{name}:False" not in environment[variable]:
+            if evidence.setup and variable in evidence.setup.inherited:
+                return "restart the kernel, which starts PyTorch's cache afresh"
+            return f"restart the kernel: `{name}` counts only if it is set before PyTorch starts"
     variable = f"PYTORCH_{refusal.backend}_ALLOC_CONF"
+    unsure = evidence.system is None and option != _NO_SPLITTING
     return (
         f'restart the kernel, and run `import os; os.environ["{variable}"] = "{option}"`'
-        " before importing torch"
+        " before importing torch" + f'; on Windows, use `"{_NO_SPLITTING}"`' * unsure
     )
 
 
-def _tame_frameworks(evidence: Evidence) -> list[str]:
-    found = [
-        f"{GREEDY[name].name} is imported too, and by default takes most of the GPU: restart"
-        f" the kernel, and set `{GREEDY[name].setting}` before importing it"
+def _tame_frameworks(evidence: Evidence) -> list[Advice]:
+    found: list[Advice] = [
+        GREEDY[name].fix(
+            f"{GREEDY[name].name} is imported too, and by default takes most of the GPU: restart"
+            f" the kernel, and set `{GREEDY[name].setting}` before importing it"
+        )
         for name in evidence.imported
         if name in GREEDY
     ]

@@ -15,6 +15,7 @@ _CAUSES = {
     Reason.OTHER_PROCESS: "other-process",
     Reason.FRAGMENTED: "fragmentation",
     Reason.FULL: "workload-fills-device",
+    Reason.SPILLED: "workload-fills-device",
 }
 _ROUNDING_BYTES = 8 * MIB  # requests are rounded up to 2 MiB, then printed to 0.01 GiB
 
@@ -70,6 +71,9 @@ def _title(budget: Budget, reason: Reason) -> str:
             return f"other processes hold {part(budget.elsewhere)} of {gpu}"
         case Reason.OTHER_LIBRARY:
             return f"another library in this process holds {part(budget.own_overhead)} of {gpu}"
+        case Reason.SPILLED:
+            over = _size((refusal.allocated or 0) - (refusal.total or 0))
+            return f"{gpu} is full, and at least {over} of live tensors had spilled into RAM"
         case Reason.FRAGMENTED:
             return f"{gpu} has enough unused memory, but in pieces too small for this request"
         case Reason.FULL if (refusal.allocated or 0) >= 0.75 * (refusal.total or 0):

@@ -1,6 +1,7 @@
 """cpu-fallback: from a warning, or as a verdict from `diagnose/speed`."""
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 
 RULE = Rule(
@@ -38,7 +39,11 @@ RULE = Rule(
             rank=Rank.WARNING,
             title="PyTorch runs an operation on the CPU, since it has no code for it on this GPU",
             fixes=(
-                "set `PYTORCH_DEBUG_XPU_FALLBACK=1` to see which",
+                sets(
+                    "set `PYTORCH_DEBUG_XPU_FALLBACK=1` to see which",
+                    "PYTORCH_DEBUG_XPU_FALLBACK",
+                    "1",
+                ),
                 "upgrade PyTorch, which adds operations with each release",
             ),
         ),

@@ -19,7 +19,8 @@ RULE = Rule(
         fixes=(
             "run `%accel doctor`, which checks the builds and their libraries",
             'in PyTorch, move the model and every batch with `.to("cuda")`',
-            "in TensorFlow on a TPU, build the model inside a `TPUStrategy` scope",
+            "in TensorFlow on a TPU, build the model inside a `TPUStrategy` scope, unless it is"
+            " `tensorflow-cpu`, as on Kaggle: there use Keras on JAX",
         ),
     )
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import needing, on_linux, own_machine
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import (
     CARRIES_ON,
@@ -18,9 +19,12 @@ _BOTH = (
     "The driver's library is {loaded_version}, but its module in the running Linux kernel is"
     " {expected_version}."
 )
-_REBOOT = "reboot the machine (on a hosted one, start a new session): a new kernel is not enough"
-_COMPAT = "in a container, take any `cuda/compat` folder off `LD_LIBRARY_PATH`"
-_REINSTALL = "if it remains, reinstall the NVIDIA driver from one source only"
+_REBOOT = needing(
+    "reboot the machine (on a hosted one, start a new session): a new kernel is not enough",
+    hosted="start a new session: a new kernel is not enough",
+)
+_COMPAT = on_linux("in a container, take any `cuda/compat` folder off `LD_LIBRARY_PATH`")
+_REINSTALL = own_machine("if it remains, reinstall the NVIDIA driver from one source only")
 _nvml = partial(Sign, rank=Rank.ROOT, source="NVML, public bug reports")
 _cuda = partial(Sign, rank=Rank.ROOT, unless=CARRIES_ON, source="CUDA runtime, its errors")
 _on_cpu = partial(Sign, rank=Rank.WARNING, source="PyTorch and TensorFlow, public bug reports")
@@ -109,7 +113,7 @@ RULE = Rule(
         _nvml(
             "Mismatch in versions between nvidia-smi",
             title="`nvidia-smi` is from a different version of the NVIDIA driver",
-            fixes=("reinstall the NVIDIA driver from one source only, and reboot",),
+            fixes=(own_machine("reinstall the NVIDIA driver from one source only, and reboot"),),
             example="Mismatch in versions between nvidia-smi and NVML.",
         ),
         _nvml(

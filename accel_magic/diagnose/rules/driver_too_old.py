@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding, doctor, install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Match, Rank, Rule, Sign
 from accel_magic.diagnose.setup import builds
 from accel_magic.diagnose.wordings import (
@@ -28,7 +29,7 @@ def _torch_facts(groups: Mapping[str, str]) -> dict[str, object]:
 _OLDER_BUILD = install(
     "install a build of the library for the CUDA version that `nvidia-smi` shows"
 )
-_UPDATE = "on a machine of your own, update the NVIDIA driver and reboot"
+_UPDATE = own_machine("on a machine of your own, update the NVIDIA driver and reboot")
 _OLD_OR_NONE = "the NVIDIA driver is too old for this CUDA build, or there is none"
 _OLD_OR_NONE_FIXES = (
     doctor("run `%accel doctor`, to see whether there is a GPU and which CUDA its driver runs"),

@@ -1,6 +1,7 @@
 """duplicate-openmp: two copies of the OpenMP runtime met in one process."""
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 
 _ONE_SOURCE = (
@@ -21,8 +22,12 @@ RULE = Rule(
         ),
         fixes=(
             _ONE_SOURCE,
-            'as a stopgap, set `os.environ["KMP_DUPLICATE_LIB_OK"] = "TRUE"` before any import; it'
-            " can crash or give wrong results",
+            sets(
+                'as a stopgap, set `os.environ["KMP_DUPLICATE_LIB_OK"] = "TRUE"` before any import;'
+                " it can crash or give wrong results",
+                "KMP_DUPLICATE_LIB_OK",
+                "TRUE",
+            ),
         ),
     ),
     signs=(
@@ -51,7 +56,11 @@ RULE = Rule(
             "is incompatible with libgomp",
             title="MKL is set to use Intel's OpenMP, but GNU's is already loaded",
             fixes=(
-                'set `os.environ["MKL_THREADING_LAYER"] = "GNU"` before any import',
+                sets(
+                    'set `os.environ["MKL_THREADING_LAYER"] = "GNU"` before any import',
+                    "MKL_THREADING_LAYER",
+                    "GNU",
+                ),
                 "import numpy before torch",
                 _ONE_SOURCE,
             ),

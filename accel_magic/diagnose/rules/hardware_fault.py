@@ -5,13 +5,17 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import needing, own_machine
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import RAISED
 
 _CUDA = "CUDA, driver_types.h, cuda.h and the runtime's error texts"
 _DRIVER = "NVIDIA driver, public bug reports"
 _AMDGPU = "Linux's amdgpu driver, public bug reports"
-_MOVE = "on a hosted machine, end the session and start another; on your own, reboot"
+_MOVE = needing(
+    "on a hosted machine, end the session and start another; on your own, reboot",
+    hosted="end the session and start another, which brings another machine",
+)
 _REPORT = "if it happens again, send this message to whoever runs the machine"
 
 _fault = partial(Sign, rank=Rank.ROOT)
@@ -43,7 +47,11 @@ _hung = partial(
     rank=Rank.WEAK,
     title="the GPU stopped responding",
     finding="The cause may be the driver, a kernel that ran for too long, or the card.",
-    fixes=("restart the kernel, and try a smaller batch", "update the GPU's driver", _MOVE),
+    fixes=(
+        "restart the kernel, and try a smaller batch",
+        own_machine("update the GPU's driver"),
+        _MOVE,
+    ),
 )
 _xid = partial(
     _fault,

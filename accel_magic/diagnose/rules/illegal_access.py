@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import own_machine, sets
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import NOT_PROSE, by_number
 
@@ -94,8 +95,12 @@ RULE = Rule(
             " moves about from run to run, in code that works elsewhere, can be the card itself.",
         ),
         fixes=(
-            'set `os.environ["CUDA_LAUNCH_BLOCKING"] = "1"` before any import to find the real'
-            " line, then check its indices and the device of each input",
+            sets(
+                'set `os.environ["CUDA_LAUNCH_BLOCKING"] = "1"` before any import to find the real'
+                " line, then check its indices and the device of each input",
+                "CUDA_LAUNCH_BLOCKING",
+                "1",
+            ),
             "try a smaller batch, then a newer release of the library that the line calls",
         ),
     ),
@@ -199,7 +204,9 @@ RULE = Rule(
             rank=Rank.WEAK,
             finding="AMD's driver logged a bad address, and names the process at fault beside it.",
             fixes=(
-                "check that this ROCm release supports the card, and update the driver",
+                own_machine(
+                    "check that this ROCm release supports the card, and update the driver"
+                ),
                 "run one batch on the CPU, to rule out an index that is out of range",
             ),
         ),

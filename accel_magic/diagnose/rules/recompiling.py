@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 
 _SHAPES = "keep shapes the same: pad inputs to a few fixed lengths, and drop a short last batch"
@@ -66,7 +67,11 @@ RULE = Rule(
             fixes=(
                 "if shapes vary, use `torch.compile(model, dynamic=True)`, or pad to fixed lengths",
                 _TENSORS,
-                "set `TORCH_LOGS=recompiles` to see what changed each time",
+                sets(
+                    "set `TORCH_LOGS=recompiles` to see what changed each time",
+                    "TORCH_LOGS",
+                    "recompiles",
+                ),
             ),
             example="torch._dynamo hit config.recompile_limit (8)",
             source="PyTorch, torch/_dynamo/convert_frame.py, and TorchDynamo's bug reports",

@@ -1,9 +1,10 @@
 """shared-memory-full: /dev/shm had no room for data passed between processes."""
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import LINUX, needing, own_machine, sets
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 
-_ENLARGE = (
+_ENLARGE = own_machine(
     "enlarge /dev/shm: start Docker with `--shm-size=8g` or `--ipc=host`; on Kubernetes, mount an"
     " `emptyDir` with `medium: Memory` there"
 )
@@ -11,7 +12,11 @@ _NO_WORKERS = "pass `num_workers=0` to the `DataLoader`, which then needs no sha
 _SMALLER = "use fewer workers, a smaller batch or a lower `prefetch_factor`"
 _NCCL = (
     _ENLARGE,
-    'set `os.environ["NCCL_SHM_DISABLE"] = "1"` before starting, at some cost in speed',
+    sets(
+        'set `os.environ["NCCL_SHM_DISABLE"] = "1"` before starting, at some cost in speed',
+        "NCCL_SHM_DISABLE",
+        "1",
+    ),
 )
 _NCCL_TITLE = "NCCL could not get the shared memory that links the GPUs' processes"
 _LIKELY = "a loader's worker died, likely because shared memory (/dev/shm) is full"
@@ -75,7 +80,13 @@ RULE = Rule(
             rank=Rank.WEAK,
             title="PyTorch could not get another piece of shared memory",
             finding="Either /dev/shm is full, or the process has reached its limit on open files.",
-            fixes=(_NO_WORKERS, _ENLARGE, "raise the limit on open files with `ulimit -n`"),
+            fixes=(
+                _NO_WORKERS,
+                _ENLARGE,
+                needing(
+                    "raise the limit on open files with `ulimit -n`", systems=(*LINUX, "macos")
+                ),
+            ),
             example="RuntimeError: unable to open shared memory object </torch_88_41> in read-write"
             " mode",
             source="PyTorch, libtorch_cpu",

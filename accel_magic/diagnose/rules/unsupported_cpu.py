@@ -1,13 +1,14 @@
 """unsupported-cpu: a package uses instructions that this processor lacks."""
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import SHELL, reported, translated
 
 _OTHER_BUILD = (
     "install a build made for this processor: conda-forge's, an older release, or one from source"
 )
-_EMULATED = (
+_EMULATED = own_machine(
     "on an Apple-silicon Mac, use an arm64 Python or Docker image; in a virtual machine, pass the"
     " host's CPU type through"
 )

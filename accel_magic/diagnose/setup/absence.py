@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.findings import Finding, install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.setup import remedies, rocm
 from accel_magic.model.readings import counted
 from accel_magic.model.setup import Setup
@@ -28,7 +29,10 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
             "driver-library-mismatch",
             "the NVIDIA driver that is running is not the one that is installed",
             findings=("The driver's library refuses to start, so no program can use the GPU.",),
-            fixes=(*remedies.fresh_start(setup), "reboot the machine, or ask its administrator to"),
+            fixes=(
+                *remedies.fresh_start(setup),
+                own_machine("reboot the machine, or ask its administrator to"),
+            ),
         )
     if driver.cards and not setup.visible:
         return _hidden(setup)
@@ -89,6 +93,6 @@ def _hidden(setup: Setup) -> Finding:
         findings=(f"The driver shows {cards}, but {values}, which selects none of them.",),
         fixes=(
             f"restart the kernel, and run `import os; {settings}` before importing a framework",
-            "if a scheduler such as Slurm set it, ask for a GPU with the job instead",
+            own_machine("if a scheduler such as Slurm set it, ask for a GPU with the job instead"),
         ),
     )

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from accel_magic.diagnose.findings import Finding, known
 from accel_magic.diagnose.memory.pools import GREEDY
-from accel_magic.diagnose.setup import copies, remedies
+from accel_magic.diagnose.needs import own_machine
+from accel_magic.diagnose.setup import copies, installs, remedies
 from accel_magic.diagnose.setup.absence import why_no_gpu
 from accel_magic.diagnose.setup.compatibility import (
     cudnn_serves,
@@ -14,6 +15,7 @@ from accel_magic.diagnose.setup.compatibility import (
     has_code_for,
     numbers,
 )
+from accel_magic.diagnose.setup.fitting import fitted
 from accel_magic.diagnose.setup.remedies import NAMES
 from accel_magic.model.setup import Installed, Setup
 from accel_magic.model.units import MIB, format_bytes
@@ -29,6 +31,7 @@ def check(setup: Setup) -> list[Finding]:
         # One broken link explains the rest.
         found += list(_check_build(setup, build))[:1]
     found += [*_tpu(setup), *_preallocation(setup), *_shared_memory(setup)]
+    found = [fitted(finding, setup) for finding in found]
     return sorted(found, key=lambda diagnosis: diagnosis.severity != "error")
 
 
@@ -126,12 +129,11 @@ def _tpu(setup: Setup) -> Iterator[Finding]:
         extra, package = (
             ("torch_xla", "torch-xla") if "torch-xla" in setup.packages else ("jax", "jax")
         )
-        pin = f"=={setup.packages[package]}" if package in setup.packages else ""
         yield Finding(
             "library-missing",
             "this machine has a TPU, but `libtpu`, which drives it, is not installed",
             facts={"library": "libtpu"},
-            fixes=(f'run `%pip install "{extra}[tpu]{pin}"`, and restart the kernel',),
+            fixes=(installs.tpu_extra(extra, setup.packages.get(package, "")),),
         )
 
 
@@ -169,7 +171,7 @@ def _shared_memory(setup: Setup) -> Iterator[Finding]:
             severity="warning",
             facts={"total_bytes": size},
             fixes=(
-                "start the container with more, such as `docker run --shm-size=8g`",
+                own_machine("start the container with more, such as `docker run --shm-size=8g`"),
                 "or give `DataLoader` `num_workers=0`",
             ),
         )

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from accel_magic.diagnose.findings import Advice, Finding, FixKind, has, install, without
-from accel_magic.diagnose.setup import rocm
+from accel_magic.diagnose.needs import on_linux
+from accel_magic.diagnose.setup import installs, rocm
 from accel_magic.diagnose.setup.compatibility import numbers
 from accel_magic.model.setup import Setup
 
@@ -59,19 +60,26 @@ def install_gpu_build(setup: Setup, framework: object) -> list[Advice]:
     oldest = min((card.capability for card in setup.visible if card.capability), default=(8, 0))
     installed = setup.installed.get(str(framework))
     version = installed.version.partition("+")[0] if installed else ""
-    pin = f"=={version}" if version else ""
     if framework == "torch":
         command = _torch_command(setup, version, driver[0], oldest)
-    elif framework == "tensorflow" and driver[0] >= 12 and numbers(version) >= (2, 15):
-        removal = "%pip uninstall -y tensorflow-cpu`, then `" * ("tensorflow-cpu" in setup.packages)
-        command = f'{removal}%pip install --force-reinstall "tensorflow[and-cuda]{pin}"'
-    elif framework == "jax" and driver[0] >= 12:
-        has_13 = [name for name in setup.packages if name.startswith("jax-cuda13")]
-        removal = f"%pip uninstall -y {' '.join(has_13)}`, then `" if has_13 else ""
-        command = f'{removal}%pip install "jax[cuda12]{pin}"'
-    else:
-        command = None
-    return [install(f"run `{command}`, and restart the kernel")] if command else []
+        return [install(f"run `{command}`, and restart the kernel")] if command else []
+    if framework == "tensorflow" and driver[0] >= 12:
+        return _tensorflow_fix(setup, version)
+    if framework == "jax" and driver[0] >= 12:
+        return [installs.jax_cuda(version, _removal(setup, "jax-cuda13"))]
+    return []
+
+
+def _tensorflow_fix(setup: Setup, version: str) -> list[Advice]:
+    # Before 2.15 it needs a CUDA of the system's. Windows has that way until 2.10, and none after.
+    if numbers(version) < ((2, 11) if setup.system == "windows" else (2, 15)):
+        return []
+    return [installs.tensorflow_cuda(version, _removal(setup, "tensorflow-cpu"))]
+
+
+def _removal(setup: Setup, prefix: str) -> str:
+    names = [name for name in setup.packages if name.startswith(prefix)]
+    return f"%pip uninstall -y {' '.join(names)}`, then `" if names else ""
 
 
 def install_library(setup: Setup, library: str, version: object) -> list[Advice]:
@@ -82,7 +90,7 @@ def install_library(setup: Setup, library: str, version: object) -> list[Advice]
     if library != "libcudnn" or len(majors) != 1 or wanted < (8,) or min(majors) < 11:
         return []
     versions = f">={'.'.join(map(str, wanted))},<{wanted[0] + 1}"
-    return [pip_install(f'"nvidia-cudnn-cu{min(majors)}{versions}"')]
+    return [on_linux(pip_install(f'"nvidia-cudnn-cu{min(majors)}{versions}"'))]
 
 
 def _torch_command(setup: Setup, version: str, driver: int, oldest: tuple[int, int]) -> str | None:

@@ -6,6 +6,7 @@ import collections
 from collections.abc import Callable
 
 from accel_magic.diagnose.findings import Finding, known
+from accel_magic.diagnose.workers import FORK, can_fork
 from accel_magic.model.diagnosis import Location
 from accel_magic.model.readings import Status
 from accel_magic.model.setup import Setup
@@ -42,7 +43,8 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Find
             return None
         finding = "The cell is mostly found in its input code."
         finding += " `%%accel` measures how much." * bool(feeder.framework and not split)
-    host = machine()[0].devices[0].host
+    status, setup = machine()
+    host = status.devices[0].host
     cores = max(1, int(host.cores)) if host else 1
     findings = [finding, *_workers(feeder, cores)]
     if busiest and utilization is not None:
@@ -63,7 +65,7 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Find
         ),
         location=Location(*feeder.line) if feeder.line and not _is_in_memory(feeder) else None,
         findings=tuple(findings),
-        fixes=tuple(_fixes(feeder, cores)),
+        fixes=tuple(_fixes(feeder, cores, setup)),
     )
 
 
@@ -88,7 +90,24 @@ def _is_in_memory(feeder: Feeder) -> bool:
     return feeder.name == "TensorDataset.__getitem__"
 
 
-def _fixes(feeder: Feeder, cores: int) -> list[str]:
+def _more_workers(feeder: Feeder, wanted: int, setup: Setup) -> str:
+    """Workers that start afresh die on anything that a cell defined."""
+    setting = f"give the `DataLoader` `num_workers={wanted}"
+    if feeder.workers or setup.start_method == "fork":  # those that it has did start
+        return f"{setting}`, to prepare batches in parallel"
+    if can_fork(setup):
+        return f"{setting}, {FORK}`, to prepare batches in parallel"
+    owner, _, method = (feeder.name or "").partition(".")
+    in_cell = method and feeder.line and not feeder.line.place.endswith(".py")
+    what = f"`{owner}`, and any transform" if in_cell else "any data set, transform"
+    return (
+        f"workers here cannot see what a cell defines: put {what} or collate function of your own"
+        " (no lambda) in a `.py` file, as `%%writefile` does, and import from there; then"
+        f" {setting}, persistent_workers=True`"
+    )
+
+
+def _fixes(feeder: Feeder, cores: int, setup: Setup) -> list[str]:
     if _is_in_memory(feeder):
         return [
             "the loader fetches rows one at a time: index the tensors yourself, as in"
@@ -99,9 +118,7 @@ def _fixes(feeder: Feeder, cores: int) -> list[str]:
         fixes.append("copy the data to the local disk first, as one archive, and unpack it there")
     workers, wanted = feeder.workers, min(cores, 8)
     if feeder.kind == "DataLoader" and workers is not None and workers < wanted:
-        fixes.append(
-            f"give the `DataLoader` `num_workers={wanted}`, to prepare batches in parallel"
-        )
+        fixes.append(_more_workers(feeder, wanted, setup))
     elif feeder.kind == "dataset" and workers is not None and workers < wanted:
         fixes.append(f"call `super().__init__(workers={wanted})` in the data set's `__init__`")
     elif feeder.kind == "tf.data":
@@ -114,6 +131,7 @@ def _fixes(feeder: Feeder, cores: int) -> list[str]:
             "a `keras.utils.PyDataset` with `workers`"
             if feeder.framework == "keras"
             else "a loader with workers"
+            + ", whose data set is imported from a `.py` file" * (setup.start_method != "fork")
         )
         fixes.append(f"it runs on one core: turn it into {parallel}")
     return [*fixes, _PREPARE, "move augmentation onto the accelerator, a batch at a time"]

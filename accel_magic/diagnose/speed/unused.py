@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from accel_magic.diagnose.findings import Advice, Finding
 from accel_magic.diagnose.setup import remedies
 from accel_magic.diagnose.setup.checks import check, why_unfit
+from accel_magic.diagnose.setup.fitting import fitted
+from accel_magic.diagnose.setup.installs import tpu_extra
 from accel_magic.model.readings import Build, DeviceStatus, Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import DevicePace, Pace
@@ -25,6 +27,11 @@ _PLACE = {
     " `with tf.distribute.TPUStrategy(resolver).scope():`",
     ("jax", "TPU"): "remove `jax.default_device` or `device_put` calls that choose the CPU",
 }
+_WITHOUT_TENSORFLOW = (
+    'with Keras 3, restart the kernel, and set `os.environ["KERAS_BACKEND"] = "jax"` before'
+    " `import keras`: JAX can use the TPU",
+    "or choose a GPU for this notebook",
+)
 
 
 def _idle(device: DevicePace) -> bool:
@@ -57,7 +64,7 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
     if device is None:
         return None
     cause, finding, fixes = _cause(build, device, bool(hidden), setup)
-    return Finding(
+    found = Finding(
         "device-unused",
         f"{remedies.NAMES[build.name]} is computing on the CPU, while {_named(device)} sits idle",
         cause=cause,
@@ -66,6 +73,7 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
         findings=(finding, *_also_starved(pace)),
         fixes=tuple(fixes),
     )
+    return fitted(found, setup)
 
 
 def _could_serve(device: DeviceStatus, build: Build, setup: Setup) -> bool:
@@ -104,17 +112,23 @@ def _cause(
             build.gpu_build is False
         )
         return "hidden", f"`{setting}` hides every card.", fixes
-    if build.name == "jax" and "cpu" in (
-        environment.get(n) for n in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
-    ):
+    to_cpu = [
+        f"`{n}`" for n in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME") if environment.get(n) == "cpu"
+    ]
+    if build.name == "jax" and to_cpu:
         return (
             "hidden",
             "JAX was told to use only the CPU.",
-            ["unset `JAX_PLATFORMS`, and restart the kernel"],
+            [f"unset {' and '.join(to_cpu)}, and restart the kernel"],
         )
     if kind == "TPU" and build.name == "jax" and build.accelerator != "TPU":
-        fix = 'run `%pip install "jax[tpu]"`, and restart the kernel'
-        return "cpu-only-build", "This JAX has no `libtpu`.", [fix]
+        return (
+            "cpu-only-build",
+            "This JAX has no `libtpu`.",
+            [tpu_extra("jax", build.version or "")],
+        )
+    if kind == "TPU" and build.name == "tensorflow" and "tensorflow-cpu" in setup.packages:
+        return "cpu-only-build", "`tensorflow-cpu` has no code for a TPU.", _WITHOUT_TENSORFLOW
     installed = setup.installed.get(build.name)
     unfit = (
         "a CPU-only build"

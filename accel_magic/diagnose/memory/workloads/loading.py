@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.memory.workloads.plan import Plan
+from accel_magic.diagnose.setup.installs import with_bitsandbytes
 from accel_magic.model.changes import TO_THE_CPU, Keyword
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
@@ -74,7 +75,7 @@ def _ways(shortage: Shortage, weights: Weights, room: int | None) -> Iterator[Fi
         )
         if in_4_bits is not None:
             config = "quantization_config=BitsAndBytesConfig(load_in_4bit=True)"
-            yield _fix(f"load it in 4 bits, with `{config}`{in_4_bits}")
+            yield with_bitsandbytes(_fix(f"load it in 4 bits, with `{config}`{in_4_bits}"))
     elif in_half is not None and weights.loader == "to":
         model = shortage.workload.model
         name = model.name if model and model.name else "model"

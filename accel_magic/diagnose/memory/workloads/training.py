@@ -15,6 +15,7 @@ from accel_magic.diagnose.memory.workloads.batches import (
     smaller_size,
 )
 from accel_magic.diagnose.memory.workloads.plan import Plan
+from accel_magic.diagnose.setup.installs import with_bitsandbytes
 from accel_magic.model.changes import SmallerBatch, UsersChoice
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import format_bytes
@@ -174,7 +175,9 @@ def _less_state(shortage: Shortage) -> list[Fix]:
             none = f"make {name} anew as `torch.optim.SGD` without momentum: it keeps no state"
         is_adam = optimizer is None or "Adam" in optimizer.class_name
         if shortage.device != HOST and fits and is_adam:
-            fixes.append(Fix(FixKind.SMALLER_MODEL, small + quarter))
+            fixes.append(
+                with_bitsandbytes(Fix(FixKind.SMALLER_MODEL, small + quarter), optimizer=True)
+            )
         fixes.append(Fix(FixKind.SMALLER_MODEL, none + saved))
     return [*fixes, *_fewer_trained(shortage)]
 

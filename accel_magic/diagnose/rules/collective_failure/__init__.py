@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rule, Sign
 from accel_magic.diagnose.rules.collective_failure import coordination, horovod, meeting
 from accel_magic.diagnose.rules.collective_failure.common import (
@@ -16,7 +17,11 @@ from accel_magic.diagnose.rules.collective_failure.common import (
 _TORCH = "PyTorch, its library's strings"
 _REPORTS = "PyTorch, public bug reports"
 _NCCL = "NCCL, public bug reports"
-_DEBUG = "run again with `NCCL_DEBUG=INFO` in the environment, and read its first warning"
+_DEBUG = sets(
+    "run again with `NCCL_DEBUG=INFO` in the environment, and read its first warning",
+    "NCCL_DEBUG",
+    "INFO",
+)
 RULE = Rule(
     page=Finding(
         code="collective-failure",
@@ -84,8 +89,12 @@ RULE = Rule(
             fixes=(
                 FIRST_ERROR,
                 (
-                    "try with `NCCL_IB_DISABLE=1`, or name the network interface in"
-                    " `NCCL_SOCKET_IFNAME`"
+                    sets(
+                        "try with `NCCL_IB_DISABLE=1`, or name the network interface in"
+                        " `NCCL_SOCKET_IFNAME`",
+                        "NCCL_IB_DISABLE",
+                        "1",
+                    )
                 ),
                 _DEBUG,
             ),
@@ -239,7 +248,13 @@ RULE = Rule(
             " broadband via P2P or IB.",
             "Accelerate, source and public bug reports",
             title="these cards cannot exchange data directly, and NCCL must be told so",
-            fixes=("set `NCCL_P2P_DISABLE=1` and `NCCL_IB_DISABLE=1` in `os.environ` first",),
+            fixes=(
+                sets(
+                    "set `NCCL_P2P_DISABLE=1` and `NCCL_IB_DISABLE=1` in `os.environ` first",
+                    "NCCL_P2P_DISABLE",
+                    "1",
+                ),
+            ),
         ),
         failed(
             "Error invoking NCCL: ",

@@ -5,16 +5,24 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Advice, doctor, install
+from accel_magic.diagnose.needs import NOT_A_MAC, needing
 from accel_magic.diagnose.rule import Rank, Sign
 
 CHECK = doctor(
     "run `%accel doctor`, to see whether this machine has a GPU and which build suits it"
 )
-TORCH_INSTALL = install(
-    "with an NVIDIA GPU, uninstall `torch`, install a CUDA build from pytorch.org, and restart"
+TORCH_INSTALL = needing(
+    install(
+        "with an NVIDIA GPU, uninstall `torch`, install a CUDA build from pytorch.org, and restart"
+    ),
+    systems=NOT_A_MAC,
+    instead={
+        "macos": 'a Mac has no CUDA: use `"mps"` or `"cpu"` in place of `"cuda"` and `.cuda()`'
+    },
 )
-TORCH_INSTEAD = (
-    'without one, use `device = "cpu"` (`"mps"` on a Mac) in place of `"cuda"` and `.cuda()`'
+TORCH_INSTEAD = needing(
+    'without one, use `device = "cpu"` (`"mps"` on a Mac) in place of `"cuda"` and `.cuda()`',
+    systems=NOT_A_MAC,
 )
 
 

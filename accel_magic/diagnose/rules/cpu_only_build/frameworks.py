@@ -5,18 +5,26 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.cpu_only_build.common import TORCH_INSTALL, TORCH_INSTEAD, build
+from accel_magic.diagnose.setup.installs import (
+    JAX_CUDA_IF_A_GPU,
+    JAX_TPU,
+    TENSORFLOW_CUDA,
+)
 from accel_magic.diagnose.wordings import vendor_named
 
 _torch = build("torch", "PyTorch", TORCH_INSTALL, TORCH_INSTEAD)
 _jax = build(
     "jax",
     "JAX",
-    install(
-        'with an NVIDIA GPU on Linux, run `%pip install -U "jax[cuda12]"` and restart the kernel'
+    JAX_CUDA_IF_A_GPU,
+    sets(
+        "without an NVIDIA GPU, set `JAX_PLATFORMS=cpu` before importing JAX",
+        "JAX_PLATFORMS",
+        "cpu",
     ),
-    "without one, set `JAX_PLATFORMS=cpu` before importing JAX",
 )
 _caffe = build(
     "caffe",
@@ -27,7 +35,7 @@ _caffe = build(
 _tensorflow = build(
     "tensorflow",
     "TensorFlow",
-    install('on Linux or WSL 2, run `%pip install "tensorflow[and-cuda]"` and restart the kernel'),
+    TENSORFLOW_CUDA,
 )
 _DEVICES = {
     "mps": "`mps`, which is an Apple GPU",
@@ -130,7 +138,7 @@ SIGNS = (
         title="there seems to be a TPU here, but JAX is running on the CPU",
         finding="JAX says this when its TPU library is absent, and when the TPU would not open.",
         fixes=(
-            install('run `%pip install -U "jax[tpu]"` and restart the kernel'),
+            JAX_TPU,
             "if it is installed, stop any other process that holds the TPU",
         ),
         example="either a TPU-enabled jaxlib or libtpu is not installed. Falling back to cpu.",

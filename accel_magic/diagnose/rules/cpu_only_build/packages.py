@@ -5,8 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.cpu_only_build.common import build
+from accel_magic.diagnose.setup.installs import BITSANDBYTES
 from accel_magic.diagnose.wordings import LEAD, raised
 
 # Not "CUDA 12", "CUDA graphs" or "CUDA-aware MPI", which a GPU build may lack.
@@ -35,7 +37,7 @@ _bitsandbytes = build(
     "bitsandbytes",
     "bitsandbytes",
     "check that `torch.cuda.is_available()` is true, as bitsandbytes follows PyTorch",
-    install("run `%pip install -U bitsandbytes` and restart the kernel"),
+    BITSANDBYTES,
 )
 _llama = build(
     "llama_cpp",
@@ -216,7 +218,8 @@ SIGNS = (
         "Can't load GPU learning library",
         title="CatBoost has no GPU code, or none that this driver can load",
         fixes=(
-            "upgrade `catboost`, and if it remains the NVIDIA driver",
+            "upgrade `catboost`",
+            own_machine("if it remains, update the NVIDIA driver"),
             'or pass `task_type="CPU"`',
         ),
         example="CatboostError: Can't load GPU learning library. Module was not compiled or",

@@ -1,6 +1,7 @@
 """TensorFlow, and XLA beneath JAX and torch_xla, on GPUs and TPUs."""
 
-from accel_magic.diagnose.findings import Fix, FixKind
+from accel_magic.diagnose.findings import Advice, Fix, FixKind
+from accel_magic.diagnose.memory.pools import EITHER_AS_NEEDED, MORE_FOR_JAX
 from accel_magic.diagnose.parsers import ANY_SIZE
 from accel_magic.diagnose.parsers.tensorflow import IN_RAM, TENSOR, tensor_facts
 from accel_magic.diagnose.rule import Rank, Sign
@@ -17,10 +18,9 @@ from accel_magic.diagnose.rules.device_oom.advice import (
 )
 
 _USUAL = (SMALLER_BATCH, START_AFRESH, WHO_HOLDS)
-_SHARE_THE_CARD = (
+_SHARE_THE_CARD: tuple[Advice, ...] = (
     WHO_HOLDS,
-    "restart the kernel, and before any import set `TF_FORCE_GPU_ALLOW_GROWTH=true` (TensorFlow) or"
-    " `XLA_PYTHON_CLIENT_PREALLOCATE=false` (JAX) in `os.environ`",
+    *EITHER_AS_NEEDED,
     SMALLER_BATCH,
 )
 _TPU = (
@@ -140,8 +140,7 @@ SIGNS = (
         title=NO_ROOM,
         fixes=(
             SMALLER_BATCH,
-            "JAX keeps to 75% of the card: to allow more, restart the kernel and set"
-            ' `os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = ".95"` before importing it',
+            MORE_FOR_JAX,
             WHO_HOLDS,
         ),
         example="XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate"

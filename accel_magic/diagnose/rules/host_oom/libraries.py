@@ -1,5 +1,6 @@
 """Requests for RAM that were refused, as other libraries say it."""
 
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.parsers import ANY_SIZE
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.host_oom.advice import NO_ROOM, ON_THE_CPU, RELEASE, REQUESTED
@@ -74,7 +75,14 @@ SIGNS = (
         "OpenBLAS",
         then=r": malloc failed| error: [Mm]emory allocation still failed",
         title="NumPy's linear algebra library could not get RAM for its threads",
-        fixes=('set `os.environ["OPENBLAS_NUM_THREADS"] = "1"` before any import', RELEASE),
+        fixes=(
+            sets(
+                'set `os.environ["OPENBLAS_NUM_THREADS"] = "1"` before any import',
+                "OPENBLAS_NUM_THREADS",
+                "1",
+            ),
+            RELEASE,
+        ),
         example="OpenBLAS error: Memory allocation still failed after 10 retries, giving up.",
         source="OpenBLAS, its source and public bug reports",
     ),

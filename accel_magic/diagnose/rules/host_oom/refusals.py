@@ -5,7 +5,13 @@ from accel_magic.diagnose.parsers import numpy, python, torch
 from accel_magic.diagnose.parsers.python import NOT_RAM
 from accel_magic.diagnose.parsers.tensorflow import IN_RAM, TENSOR, tensor_facts
 from accel_magic.diagnose.rule import Rank, Sign
-from accel_magic.diagnose.rules.host_oom.advice import NO_ROOM, ON_THE_CPU, RELEASE, REQUESTED
+from accel_magic.diagnose.rules.host_oom.advice import (
+    LARGER_PAGING_FILE,
+    NO_ROOM,
+    ON_THE_CPU,
+    RELEASE,
+    REQUESTED,
+)
 
 _PAGING_TITLE = "Windows ran out of RAM and of paging file together"
 _PAGING_FINDING = (
@@ -13,10 +19,7 @@ _PAGING_FINDING = (
 )
 _PAGING = (
     "use fewer loader workers (`num_workers=0`), and close other notebooks and programs",
-    Fix(
-        FixKind.MORE_RAM,
-        "enlarge the paging file: System Properties, Advanced, Performance, Virtual memory",
-    ),
+    LARGER_PAGING_FILE,
 )
 _ABOUT_A_GPU = r"(?!.{0,80}(?i:cuda ?error|hipError|rmm|out_of_memory|cnmem))"
 

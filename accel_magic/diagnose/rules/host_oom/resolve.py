@@ -16,10 +16,15 @@ from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.parsers import HostRefusal
 from accel_magic.diagnose.phases import workload_of
 from accel_magic.diagnose.rule import Match
+from accel_magic.diagnose.rules.host_oom.advice import LARGER_PAGING_FILE
 from accel_magic.model.diagnosis import Evidence
 from accel_magic.model.readings import HOST
-from accel_magic.model.units import format_bytes
+from accel_magic.model.units import MIB, format_bytes
 
+_SMALL_BYTES = 512 * MIB
+_PAGING_FILE_FULL = (
+    "When Windows refuses so little, RAM and the paging file are usually full together."
+)
 _RAISE_LIMIT = "raise `ulimit -v` (or the job's virtual memory limit): the RAM has more room"
 
 
@@ -36,6 +41,9 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
     finding = conclude(
         finding, Shortage(evidence, workload_of(evidence), HOST, requested, free, total)
     )
+    if room is None and evidence.system == "windows" and 0 < (requested or 0) < _SMALL_BYTES:
+        findings = (*finding.findings, _PAGING_FILE_FULL)
+        return replace(finding, findings=findings, fixes=(LARGER_PAGING_FILE, *finding.fixes))
     if room and room.is_address_space:
         return replace(finding, fixes=(*finding.fixes, _RAISE_LIMIT))
     return with_other_limit(finding, host)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.memory.pools import EITHER_AS_NEEDED
 from accel_magic.diagnose.rule import Rule, Sign
 from accel_magic.diagnose.rules.library_init_failed import others, tensorflow_xla
 from accel_magic.diagnose.rules.library_init_failed.common import (
@@ -28,11 +29,7 @@ def _statuses(library: str, prefix: str, source: str) -> tuple[Sign, ...]:
             finding="It needs memory of its own, outside what the framework has already taken.",
             fixes=(
                 ROOM,
-                (
-                    "have TensorFlow or JAX take memory as needed, with"
-                    " `TF_FORCE_GPU_ALLOW_GROWTH=true` or `XLA_PYTHON_CLIENT_PREALLOCATE=false`"
-                    " set before the import"
-                ),
+                *EITHER_AS_NEEDED,
             ),
         ),
         failed(

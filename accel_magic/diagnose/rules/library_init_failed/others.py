@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank
 from accel_magic.diagnose.rules.library_init_failed.common import (
     DOCTOR,
@@ -139,7 +140,7 @@ SIGNS = (
         then=r"(?! (?:for|from|with)\b)",
         title="oneDNN could not start on the device",
         finding="",
-        fixes=("update Intel's GPU driver and its OpenCL runtime, then PyTorch",),
+        fixes=(own_machine("update Intel's GPU driver and its OpenCL runtime, then PyTorch"),),
     ),
     running(
         "CUDNN_FE failure ",

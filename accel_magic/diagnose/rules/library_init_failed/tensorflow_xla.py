@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from accel_magic.diagnose.memory.pools import GREEDY
+from accel_magic.diagnose.memory.pools import TAKE_AS_NEEDED
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rank
 from accel_magic.diagnose.rules.library_init_failed.common import (
     DOCTOR,
@@ -14,10 +15,7 @@ from accel_magic.diagnose.rules.library_init_failed.common import (
 
 _TF = "TensorFlow, public bug reports"
 _JAX = "JAX, public bug reports"
-_GROWTH, _NO_PREALLOCATION = (
-    f"restart the kernel, and set `{setting}` before importing {name}"
-    for name, setting in (GREEDY["tensorflow"], GREEDY["jax"])
-)
+_GROWTH, _NO_PREALLOCATION = TAKE_AS_NEEDED["tensorflow"], TAKE_AS_NEEDED["jax"]
 _tensorflow = partial(failed, source=_TF, fixes=(_GROWTH, ROOM, DOCTOR))
 _xla = partial(failed, source=_JAX, fixes=(DOCTOR, _NO_PREALLOCATION, ROOM))
 _no_convolution = partial(
@@ -27,7 +25,15 @@ _no_kernel = partial(
     _xla,
     before="INTERNAL: ",
     title="XLA tried several GPU kernels for an operation, and none of them ran",
-    fixes=(DOCTOR, ROOM, "restart the kernel with `XLA_FLAGS=--xla_gpu_autotune_level=0` set"),
+    fixes=(
+        DOCTOR,
+        ROOM,
+        sets(
+            "restart the kernel with `XLA_FLAGS=--xla_gpu_autotune_level=0` set",
+            "XLA_FLAGS",
+            "--xla_gpu_autotune_level=0",
+        ),
+    ),
 )
 
 SIGNS = (

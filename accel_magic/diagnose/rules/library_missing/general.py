@@ -8,6 +8,7 @@ from accel_magic.diagnose.findings import install
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_missing.packages import NO_TOOLKIT, TOOLKIT_FIXES
 from accel_magic.diagnose.rules.library_missing.signs import FILE, NVCC, OPTIONAL, PATH, XLA_FLAGS
+from accel_magic.diagnose.setup.installs import BITSANDBYTES, JAX_CUDA
 from accel_magic.diagnose.wordings import LEAD, raised
 
 _CANNOT = r"(?i:(?:not|n't|unable to|failed to) (?:find|locate|load|open|dlopen)) (?:the )?"
@@ -118,7 +119,7 @@ SIGNS = (
         "Required library version not found: libbitsandbytes_cuda",
         rank=Rank.WEAK,
         title="this bitsandbytes has no library for this version of CUDA",
-        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"),),
+        fixes=(BITSANDBYTES,),
         example="CUDA SETUP: Required library version not found: libbitsandbytes_cuda121.so.",
         source="bitsandbytes, public bug reports",
     ),
@@ -134,7 +135,7 @@ SIGNS = (
         "failed: Error loading CUDA libraries",
         rank=Rank.WEAK,
         title="JAX could not load CUDA's runtime library",
-        fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), PATH),
+        fixes=(JAX_CUDA, PATH),
         example="operation cudaRuntimeGetVersion(&version) failed: Error loading CUDA libraries.",
         source="JAX, public bug reports",
     ),

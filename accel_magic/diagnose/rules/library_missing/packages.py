@@ -5,8 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import LINUX, needing
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_missing.signs import PATH
+from accel_magic.diagnose.setup.installs import BITSANDBYTES, JAX_CUDA
 
 _part = partial(Sign, title="{_part} could not be loaded")
 NO_TOOLKIT = "this build needs the CUDA toolkit's compiler, and it was not found"
@@ -33,8 +35,12 @@ SIGNS = (
         "library was not found",
         before=r"failed: The (?P<_part>cu[A-Z]+) ",
         fixes=(
-            install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
-            install('run `%pip install -U "jax[cuda12]"` and restart the kernel'),
+            needing(
+                install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
+                systems=LINUX,
+                removes="LD_LIBRARY_PATH",
+            ),
+            JAX_CUDA,
         ),
         example="operation cusparseGetProperty failed: The cuSPARSE library was not found.",
         source="JAX, public bug reports",
@@ -104,7 +110,7 @@ SIGNS = (
         then=r" (?P<_part>cu[A-Z]+|CUDA)\b",
         rank=Rank.WARNING,
         title="JAX could not load {_part}, so it runs on the CPU",
-        fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), PATH),
+        fixes=(JAX_CUDA, PATH),
         example="CUDA backend failed to initialize: Unable to load CUDA.",
         source="JAX, public bug reports",
     ),
@@ -132,7 +138,7 @@ SIGNS = (
         "CUDA SETUP: CUDA detection failed",
         rank=Rank.WEAK,
         title="bitsandbytes could not load its CUDA library",
-        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"), PATH),
+        fixes=(BITSANDBYTES, PATH),
         example="CUDA SETUP: CUDA detection failed! Possible reasons:",
         source="bitsandbytes, public bug reports",
     ),
@@ -177,7 +183,7 @@ SIGNS = (
         title="bitsandbytes could not load its compiled library",
         fixes=(
             "check that `torch.cuda.is_available()` is true, as bitsandbytes follows PyTorch",
-            install("run `%pip install -U bitsandbytes` and restart the kernel"),
+            BITSANDBYTES,
         ),
         example="AttributeError: 'NoneType' object has no attribute 'cquantize_blockwise_fp16_nf4'",
         source="bitsandbytes, public bug reports",

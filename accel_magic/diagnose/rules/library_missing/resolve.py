@@ -65,7 +65,11 @@ def _with_its_package(finding: Finding, file: str, setup: Setup) -> Finding:
     else:
         arguments = wheel.name
     condition = f"with CUDA {wheel.cuda}, " if wheel.is_guess else ""
-    fix = install(f"{condition}run `%pip install {arguments}`, which has this file, and restart")
+    # Windows does not search pip's folders for a DLL.
+    then = (
+        "add its folder to `PATH`, and restart Jupyter" if file.endswith(".dll") else "and restart"
+    )
+    fix = install(f"{condition}run `%pip install {arguments}`, which has this file, {then}")
     # A package that was built for another CUDA than the frameworks here is better replaced.
     place = 1 if in_use and wheel.cuda not in in_use else 0
     return replace(finding, fixes=(*finding.fixes[:place], fix, *finding.fixes[place:]))

@@ -5,7 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Fix, FixKind, doctor, install
+from accel_magic.diagnose.needs import LINUX, NOT_A_MAC, needing, on_linux, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
+from accel_magic.diagnose.setup.installs import BITSANDBYTES, JAX_CUDA, TENSORFLOW_CUDA
 
 _STEMS = (
     r"cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|cufile|nvrtc|nvJitLink|nvjitlink"
@@ -30,8 +32,11 @@ XLA_FLAGS = (
     "if CUDA is installed, set `XLA_FLAGS=--xla_gpu_cuda_data_dir=/path/to/cuda` before importing"
 )
 _TF_FIXES = (
-    install('on Linux or WSL 2, run `%pip install "tensorflow[and-cuda]"` and restart the kernel'),
-    install("elsewhere, install the exact CUDA and cuDNN versions that your TensorFlow lists"),
+    TENSORFLOW_CUDA,
+    needing(
+        install("or install the exact CUDA and cuDNN versions that your TensorFlow lists"),
+        systems=NOT_A_MAC,
+    ),
     "without an NVIDIA GPU, ignore this",
 )
 
@@ -73,7 +78,7 @@ _stub = partial(
     Sign,
     title="a placeholder was loaded in place of the NVIDIA driver's library",
     fixes=(
-        install("take CUDA's `stubs` folder off `LD_LIBRARY_PATH`, and restart Jupyter"),
+        on_linux(install("take CUDA's `stubs` folder off `LD_LIBRARY_PATH`, and restart Jupyter")),
         DOCTOR,
     ),
 )
@@ -171,8 +176,12 @@ SIGNS = (
         before=r"Unable to load (?P<_part>cu[A-Z]+|CUDA)",
         title="JAX could not load {_part}",
         fixes=(
-            install('run `%pip install -U "jax[cuda12]"` and restart the kernel'),
-            install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
+            JAX_CUDA,
+            needing(
+                install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
+                systems=LINUX,
+                removes="LD_LIBRARY_PATH",
+            ),
         ),
         example="RuntimeError: Unable to load cuSPARSE. Is it installed?",
         source="JAX, its CUDA plugin",
@@ -218,7 +227,7 @@ SIGNS = (
     Sign(
         "CUDA Setup failed despite",
         title="bitsandbytes could not load its CUDA library",
-        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"), PATH),
+        fixes=(BITSANDBYTES, PATH),
         example="RuntimeError: CUDA Setup failed despite GPU being available.",
         source="bitsandbytes, source and public bug reports",
     ),
@@ -285,7 +294,10 @@ SIGNS = (
     ),
     Sign(
         "PTX JIT compiler library not found",
-        fixes=(install("reinstall the NVIDIA driver, which supplies this library"), PATH),
+        fixes=(
+            own_machine(install("reinstall the NVIDIA driver, which supplies this library")),
+            PATH,
+        ),
         example="CUDA error: PTX JIT compiler library not found",
         source="CUDA runtime, its errors",
     ),
@@ -303,7 +315,7 @@ SIGNS = (
     Sign(
         "Configured CUDA binary not found",
         title="this bitsandbytes has no library for PyTorch's version of CUDA",
-        fixes=(install("run `%pip install -U bitsandbytes` and restart the kernel"),),
+        fixes=(BITSANDBYTES,),
         example="RuntimeError: Configured CUDA binary not found at /env/bitsandbytes",
         source="bitsandbytes, public bug reports",
     ),

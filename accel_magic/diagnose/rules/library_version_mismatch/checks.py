@@ -14,6 +14,7 @@ from accel_magic.diagnose.rules.library_version_mismatch.common import (
     facts,
 )
 from accel_magic.diagnose.rules.library_version_mismatch.nvidia import wrong_cudnn, wrong_nvidia
+from accel_magic.diagnose.setup.installs import JAX_TPU
 from accel_magic.diagnose.wordings import LEAD, raised
 
 _differs = partial(
@@ -141,7 +142,7 @@ SIGNS = (
     wrong_nvidia(
         "requires a libtpu version that",
         derive=partial(facts, library="libtpu"),
-        fixes=(install('run `%pip install -U "jax[tpu]"` and restart the kernel'),),
+        fixes=(JAX_TPU,),
         example="RuntimeError: Pallas TPU requires a libtpu version that's at most a month old.",
         source="JAX, its Pallas",
     ),

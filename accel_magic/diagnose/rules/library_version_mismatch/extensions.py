@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import LINUX, needing, on_linux
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_version_mismatch.common import (
     EXPECTED,
@@ -60,8 +61,15 @@ _jaxlib = partial(
     derive=partial(facts, library="jaxlib"),
     title="JAX's packages are of versions that do not go together",
     fixes=(
-        install(
-            'upgrade them in one command, such as `%pip install -U "jax[cuda12]"`, and restart'
+        needing(
+            install(
+                "upgrade them in one command, `%pip install -U jax` (with an NVIDIA GPU on Linux,"
+                ' `"jax[cuda12]"`), and restart'
+            ),
+            systems=LINUX,
+            instead=dict.fromkeys(
+                ("windows", "macos"), "run `%pip install -U jax jaxlib`, and restart"
+            ),
         ),
     ),
     source="JAX, _src/lib/__init__.py",
@@ -150,7 +158,11 @@ SIGNS = (
         "plugin is likely built with a later version",
         title="the device plug-in, such as `libtpu`, is too new for this framework",
         derive=None,
-        fixes=(install("reinstall the framework with its extra, such as `jax[tpu]`, and restart"),),
+        fixes=(
+            on_linux(
+                install("reinstall the framework with its extra, such as `jax[tpu]`, and restart")
+            ),
+        ),
         example="The plugin is likely built with a later version than the framework.",
         source="XLA, public bug reports",
     ),

@@ -14,6 +14,7 @@ from accel_magic.diagnose.rules.library_version_mismatch.common import (
     SHADOWED,
     facts,
 )
+from accel_magic.diagnose.setup.installs import JAX_CUDA
 
 _NVIDIA = r"nvJitLink|cublas|cudnn|nccl|cusparse|cusolver|cufft|cupti|nvrtc|cudart"
 wrong_nvidia = partial(
@@ -46,7 +47,7 @@ wrong_cudnn = partial(
 )
 _jax = partial(
     wrong_nvidia,
-    fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), SHADOWED, DOCTOR),
+    fixes=(JAX_CUDA, SHADOWED, DOCTOR),
     source="JAX, its check of CUDA's versions",
 )
 

@@ -5,16 +5,25 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import doctor, install
+from accel_magic.diagnose.needs import needing, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.wordings import CARRIES_ON, DRIVER_HALVES_DIFFER
 
 DOCTOR = doctor("run `%accel doctor`, which tells a missing GPU from a hidden one or a CPU build")
-ATTACH = "on a hosted notebook, switch the session to a GPU; in Docker, pass `--gpus all`"
-HIDDEN = "if `CUDA_VISIBLE_DEVICES` is set, remove it or make it `0`, and restart the kernel"
+ATTACH = needing(
+    "on a hosted notebook, switch the session to a GPU; in Docker, pass `--gpus all`",
+    hosted="switch the session to a GPU",
+)
+HIDDEN = needing(
+    "if `CUDA_VISIBLE_DEVICES` is set, remove it or make it `0`, and restart the kernel",
+    removes="CUDA_VISIBLE_DEVICES",
+)
 # TensorFlow finds no device first, and says some lines later that the driver's halves differ.
 _NO_MISMATCH = rf"\A(?!.*(?:does not match DSO|{DRIVER_HALVES_DIFFER}))"
 _FABRIC = "On a server with NVSwitch, the GPUs wait for the fabric manager."
-_START_FABRIC = "have `nvidia-fabricmanager` started, in the same version as the driver"
+_START_FABRIC = own_machine(
+    "have `nvidia-fabricmanager` started, in the same version as the driver"
+)
 
 _cuda = partial(Sign, unless=CARRIES_ON, source="CUDA runtime, its errors")
 on_cpu = partial(
@@ -25,7 +34,9 @@ _driver = partial(
     title="there is no working NVIDIA driver, so perhaps no NVIDIA GPU",
     fixes=(
         ATTACH,
-        install("on your own machine with an NVIDIA card, install its driver and reboot"),
+        own_machine(
+            install("on your own machine with an NVIDIA card, install its driver and reboot")
+        ),
         "without such a card, run on the CPU",
     ),
 )
@@ -35,7 +46,9 @@ _amd = partial(
     title="ROCm can see no AMD GPU",
     fixes=(
         "check that `rocminfo` lists the card, and that `HIP_VISIBLE_DEVICES` does not hide it",
-        "join the `render` and `video` groups; in Docker, pass `/dev/kfd` and `/dev/dri`",
+        own_machine(
+            "join the `render` and `video` groups; in Docker, pass `/dev/kfd` and `/dev/dri`"
+        ),
     ),
     source="ROCm, public bug reports",
 )
@@ -45,7 +58,7 @@ _would_not_start = partial(
     finding="CUDA gives no reason. It is common after a suspend or a driver update.",
     fixes=(
         "restart the kernel, and set `CUDA_VISIBLE_DEVICES` only before the first import",
-        "if it remains, reboot the machine",
+        own_machine("if it remains, reboot the machine"),
         DOCTOR,
     ),
     source="PyTorch and TensorFlow, public bug reports",
@@ -53,7 +66,10 @@ _would_not_start = partial(
 _wsl = partial(
     Sign,
     title="this system is not being given the GPU by its host",
-    fixes=("in WSL, update the NVIDIA driver in Windows, then run `wsl --shutdown`", ATTACH),
+    fixes=(
+        own_machine("in WSL, update the NVIDIA driver in Windows, then run `wsl --shutdown`"),
+        ATTACH,
+    ),
     source="NVIDIA's tools in WSL, public bug reports",
 )
 
@@ -240,7 +256,7 @@ SIGNS = (
         rank=Rank.WEAK,
         title="the NVIDIA driver's tools cannot reach the GPU",
         finding="A running container can lose its GPUs when the host's systemd reloads.",
-        fixes=("in a container, restart the container; elsewhere, reboot", DOCTOR),
+        fixes=(own_machine("in a container, restart the container; elsewhere, reboot"), DOCTOR),
         example="Failed to initialize NVML: Unknown Error",
         source="nvidia-smi, public bug reports",
     ),
@@ -300,7 +316,7 @@ SIGNS = (
         before=r"failed: ",
         vendor="other",
         title="OpenCL has no driver, so it can see no GPU",
-        fixes=(install("install the card's OpenCL driver; `clinfo` lists it"),),
+        fixes=(own_machine(install("install the card's OpenCL driver; `clinfo` lists it")),),
         example="LogicError: clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR",
         source="PyOpenCL, public bug reports",
     ),

@@ -5,8 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.no_device.drivers import ATTACH, DOCTOR, on_cpu
+from accel_magic.diagnose.setup.installs import JAX_CUDA, JAX_CUDA_IF_A_GPU
 from accel_magic.diagnose.wordings import said_by, vendor_named
 
 # These only repeat that a framework saw no GPU, so its own reason comes first.
@@ -65,7 +67,7 @@ SIGNS = (
     on_cpu(
         "No GPU/TPU found",
         title="JAX found no accelerator, so it runs on the CPU",
-        fixes=(DOCTOR, install('with an NVIDIA GPU, install `"jax[cuda12]"` and restart'), ATTACH),
+        fixes=(DOCTOR, JAX_CUDA_IF_A_GPU, ATTACH),
         example="WARNING:absl:No GPU/TPU found, falling back to CPU.",
         derive=said_by("jax"),
         source="JAX, public bug reports",
@@ -74,7 +76,7 @@ SIGNS = (
         "CUDA backend failed to initialize",
         then=r": .{0,250}?failed: CUDA_ERROR_NOT_INITIALIZED",
         title="JAX could not start CUDA, so it runs on the CPU",
-        fixes=(install('run `%pip install -U "jax[cuda12]"` and restart the kernel'), DOCTOR),
+        fixes=(JAX_CUDA, DOCTOR),
         example="CUDA backend failed to initialize: operation failed: CUDA_ERROR_NOT_INITIALIZED",
         derive=said_by("jax"),
         source="JAX, public bug reports",
@@ -147,7 +149,7 @@ SIGNS = (
         finding='LightGBM\'s `device="gpu"` uses OpenCL, which can be absent where CUDA works.',
         fixes=(
             'pass `device="cpu"`',
-            install("install the card's OpenCL driver; `clinfo` lists it"),
+            own_machine(install("install the card's OpenCL driver; `clinfo` lists it")),
         ),
         example="LightGBMError: No OpenCL device found",
         source="LightGBM, public bug reports",
@@ -164,7 +166,11 @@ SIGNS = (
         "No XPU devices are available",
         vendor="intel",
         title="PyTorch can see no Intel GPU",
-        fixes=(install("install Intel's GPU driver, and on Linux join the `render` group"),),
+        fixes=(
+            own_machine(
+                install("install Intel's GPU driver, and on Linux join the `render` group")
+            ),
+        ),
         example="RuntimeError: No XPU devices are available.",
         source="PyTorch, source and public bug reports",
     ),
@@ -324,7 +330,11 @@ SIGNS = (
         "Warning: XPU device count is zero",
         vendor="intel",
         title="PyTorch can see no Intel GPU",
-        fixes=(install("install Intel's GPU driver, and on Linux join the `render` group"),),
+        fixes=(
+            own_machine(
+                install("install Intel's GPU driver, and on Linux join the `render` group")
+            ),
+        ),
         example="UserWarning: XPU device count is zero!",
         source="PyTorch, c10/xpu/XPUFunctions.cpp",
     ),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.no_device.drivers import ATTACH
 
@@ -20,9 +21,11 @@ _unlisted = partial(
     rank=Rank.WEAK,
     title="the NVIDIA driver lists no GPU",
     fixes=(
-        "on a cluster, ask for a GPU in the job, such as with Slurm's `--gres=gpu:1`",
+        own_machine("on a cluster, ask for a GPU in the job, such as with Slurm's `--gres=gpu:1`"),
         ATTACH,
-        "on your own machine, look for the driver's reason with `sudo dmesg | grep NVRM`",
+        own_machine(
+            "on your own machine, look for the driver's reason with `sudo dmesg | grep NVRM`"
+        ),
     ),
 )
 
@@ -32,7 +35,9 @@ SIGNS = (
         then=r".{0,40}gpu",
         title="Docker cannot give the container a GPU",
         fixes=(
-            install("install the NVIDIA Container Toolkit on the host, and restart Docker"),
+            own_machine(
+                install("install the NVIDIA Container Toolkit on the host, and restart Docker")
+            ),
             "check that `nvidia-smi` works on the host",
         ),
         example='could not select device driver "" with capabilities: [[gpu]].',
@@ -44,8 +49,10 @@ SIGNS = (
             before=r"from daemon: ",
             title="Docker does not know NVIDIA's runtime, so the container gets no GPU",
             fixes=(
-                install("install the NVIDIA Container Toolkit on the host, and restart Docker"),
-                "if it is installed, pass `--gpus all` in place of `--runtime=nvidia`",
+                own_machine(
+                    install("install the NVIDIA Container Toolkit on the host, and restart Docker")
+                ),
+                own_machine("if it is installed, pass `--gpus all` in place of `--runtime=nvidia`"),
             ),
             example=f"docker: Error response from daemon: {anchor}.",
             source="Docker, public bug reports",
@@ -71,7 +78,9 @@ SIGNS = (
         rank=Rank.ROOT,
         title="Secure Boot refused the NVIDIA driver, whose signature it does not trust",
         fixes=(
-            install("enrol the driver's signing key with `mokutil`, or install a signed driver"),
+            own_machine(
+                install("enrol the driver's signing key with `mokutil`, or install a signed driver")
+            ),
         ),
         example="modprobe: ERROR: could not insert 'nvidia': Key was rejected by service",
     ),
@@ -80,23 +89,30 @@ SIGNS = (
         then=r"(?:_\d+)?': No such device",
         title="the NVIDIA driver found no card that it can drive",
         fixes=(
-            "check that `lspci` lists an NVIDIA card, and that this driver's version supports it",
-            "if the driver was just installed, reboot",
+            own_machine(
+                "check that `lspci` lists an NVIDIA card, and that this driver supports it"
+            ),
+            own_machine("if the driver was just installed, reboot"),
         ),
         example="modprobe: ERROR: could not insert 'nvidia': No such device",
     ),
     _module(
         "FATAL: Module nvidia not found",
         title="the NVIDIA driver is not installed for the running Linux kernel",
-        fixes=(install("install this kernel's headers, reinstall the driver, and reboot"), ATTACH),
+        fixes=(
+            own_machine(install("install this kernel's headers, reinstall the driver, and reboot")),
+            ATTACH,
+        ),
         example="modprobe: FATAL: Module nvidia not found in directory /lib/modules/6.8.0",
     ),
     Sign(
         "initialize NVML: Insufficient Permissions",
         title="this user may not open the GPU",
         fixes=(
-            "join the group that `ls -l /dev/nvidia*` shows, and log in again",
-            "in a container under SELinux, have the host turn on `container_use_devices`",
+            own_machine("join the group that `ls -l /dev/nvidia*` shows, and log in again"),
+            own_machine(
+                "in a container under SELinux, have the host turn on `container_use_devices`"
+            ),
         ),
         example="Failed to initialize NVML: Insufficient Permissions",
         source="nvidia-smi, public reports",

@@ -1,13 +1,23 @@
 """process-died: a process crashed, and nothing in the text says why."""
 
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rule
+from accel_magic.diagnose.rule import Match, Rule
 from accel_magic.diagnose.rules.process_died import crashes, workers
 from accel_magic.diagnose.rules.process_died.advice import (
     CHECK_RAM,
     DOCTOR,
     FIND_THE_LINE,
 )
+from accel_magic.diagnose.workers import not_found
+from accel_magic.model.diagnosis import Evidence
+
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    """A worker's own error often goes to a terminal, but what it was handed can settle it."""
+    if evidence.handover and evidence.handover.from_cells:
+        return not_found(evidence.handover.from_cells, evidence)
+    return match.finding
+
 
 RULE = Rule(
     page=Finding(
@@ -44,4 +54,5 @@ RULE = Rule(
         "Segmentation faults are covered in the next lesson",
         "Windows fatal exception: code 0x8001010d",
     ),
+    resolve=_resolve,
 )

@@ -1,6 +1,7 @@
 """Titles and fixes that the signs share."""
 
 from accel_magic.diagnose.findings import Advice, doctor
+from accel_magic.diagnose.needs import LINUX, needing
 from accel_magic.diagnose.rule import Rank, Sign
 
 DOCTOR = doctor("run `%accel doctor`: libraries that do not match each other are a common cause")
@@ -15,7 +16,10 @@ WORKER = "a worker process died, and the message does not say why"
 STOPPED = "something outside the job told it to stop"
 _FIXES: dict[str, tuple[Advice, ...]] = {
     STOPPED: (
-        "if a terminal or SSH session closed, start the job inside `tmux` next time",
+        needing(
+            "if a terminal or SSH session closed, start the job inside `tmux` next time",
+            systems=(*LINUX, "macos"),
+        ),
         "on a cluster, check the job's time and memory limits",
     ),
     CRASH: (FIND_THE_LINE, DOCTOR),
@@ -32,8 +36,12 @@ _FIXES: dict[str, tuple[Advice, ...]] = {
     WORKER: (
         "run it in one process (`num_workers=0`, `n_jobs=1`), so that the real error is shown",
         CHECK_RAM,
-        'on Windows and macOS, start workers under `if __name__ == "__main__":`, with their code in'
-        " a .py file",
+        needing(
+            "put the workers' classes and functions in a `.py` file; in a script, start the work"
+            ' under `if __name__ == "__main__":`',
+            condition="on Windows, on macOS and from Python 3.14, ",
+            afresh=True,
+        ),
     ),
 }
 

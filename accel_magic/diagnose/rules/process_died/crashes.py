@@ -1,5 +1,6 @@
 """Crashes in native code, as shells, runtimes and launchers report them."""
 
+from accel_magic.diagnose.needs import LINUX, needing
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.process_died.advice import (
     ABORT,
@@ -45,7 +46,12 @@ SIGNS = (
         finding="This often means that shared memory or a disk is full, or a mapped file was"
         " cut short.",
         fixes=(
-            "check for room with `df -h /dev/shm .`; in Docker, raise `--shm-size`",
+            needing(
+                "check for room with `df -h /dev/shm .`; in Docker, raise `--shm-size`",
+                hosted="check for room with `!df -h /dev/shm .`",
+                systems=LINUX,
+                instead=dict.fromkeys(("windows", "macos"), "check that the disk has room"),
+            ),
             FIND_THE_LINE,
         ),
         example="Bus error (core dumped)",

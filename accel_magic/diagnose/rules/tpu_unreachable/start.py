@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.needs import needing, sets
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.tpu_unreachable.common import AGAIN, ATTACH, LOCAL, OF_A_TPU
 from accel_magic.diagnose.wordings import LEAD, raised
@@ -25,6 +26,24 @@ _no_start = partial(
 )
 
 SIGNS = (
+    Sign(
+        " worker addresses, got 1",
+        before=r"Expected \d{1,3}",
+        rank=Rank.ROOT,
+        title="the TPU was given one address for several processes",
+        finding="Kaggle sets `TPU_PROCESS_ADDRESSES` for a single process.",
+        fixes=(
+            needing(
+                "restart the kernel, and run"
+                ' `import os; os.environ.pop("TPU_PROCESS_ADDRESSES", None)` before any import',
+                removes="TPU_PROCESS_ADDRESSES",
+            ),
+            "or use the TPU from a single process",
+        ),
+        example="RuntimeError: TPU initialization failed: Invalid --slice_builder_worker_addresses"
+        " specified. Expected 8 worker addresses, got 1.",
+        source="libtpu under torch_xla 2.1 to 2.4, huggingface/transformers#28204",
+    ),
     _unnamed(
         "provide a TPU Name",
         example="ValueError: Please provide a TPU Name to connect to.",
@@ -71,7 +90,12 @@ SIGNS = (
     _absent(
         "Missing XLA configuration",
         title="torch_xla was not told where its device is",
-        fixes=(ATTACH, "with torch_xla 2, set `PJRT_DEVICE=TPU` before importing it"),
+        fixes=(
+            ATTACH,
+            sets(
+                "with torch_xla 2, set `PJRT_DEVICE=TPU` before importing it", "PJRT_DEVICE", "TPU"
+            ),
+        ),
         example="RuntimeError: computation_client.cc:280 : Missing XLA configuration",
         source="torch_xla, public bug reports",
     ),
@@ -179,7 +203,14 @@ SIGNS = (
     _no_start(
         'method "RunStep" not implemented',
         near=OF_A_TPU,
-        fixes=("on a TPU VM, set `PJRT_DEVICE=TPU` in place of the TPU's address", ATTACH),
+        fixes=(
+            sets(
+                "on a TPU VM, set `PJRT_DEVICE=TPU` in place of the TPU's address",
+                "PJRT_DEVICE",
+                "TPU",
+            ),
+            ATTACH,
+        ),
         example='xla_client: UNIMPLEMENTED: method "RunStep" not implemented',
         source="torch_xla, public bug reports",
     ),
@@ -248,7 +279,11 @@ SIGNS = (
         "$PJRT_DEVICE is not set",
         title="torch_xla was not told which device to use",
         fixes=(
-            "restart the kernel, and set `PJRT_DEVICE=TPU` before importing `torch_xla`",
+            sets(
+                "restart the kernel, and set `PJRT_DEVICE=TPU` before importing `torch_xla`",
+                "PJRT_DEVICE",
+                "TPU",
+            ),
             ATTACH,
         ),
         example="RuntimeError: $PJRT_DEVICE is not set.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import LINUX, needing
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_architecture.common import (
     DOCTOR,
@@ -187,7 +188,13 @@ SIGNS = (
         before=r"'sm_\w+' ",
         near="LLVM ERROR",  # alone, it is only a warning
         title="this Triton is too old for this GPU",
-        fixes=("upgrade `torch` and `triton` together, for the newest CUDA, and restart",),
+        fixes=(
+            needing(
+                "upgrade `torch` and `triton` together, for the newest CUDA, and restart",
+                systems=LINUX,
+                instead={"windows": "upgrade `torch` and `triton-windows` together, and restart"},
+            ),
+        ),
         example="'sm_100' is not a recognized processor for this target\nLLVM ERROR: Cannot select",
         source="Triton's LLVM, public bug reports",
     ),

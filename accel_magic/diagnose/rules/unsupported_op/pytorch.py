@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import doctor
+from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_op.common import ON_CPU, UPGRADE, bfloat16
 
@@ -41,8 +42,12 @@ SIGNS = (
         title="Apple's GPU backend does not have `{_op}`",
         fixes=(
             (
-                'restart the kernel, and set `os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] ='
-                ' "1"` before importing `torch`'
+                sets(
+                    'restart the kernel, and set `os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] ='
+                    ' "1"` before importing `torch`',
+                    "PYTORCH_ENABLE_MPS_FALLBACK",
+                    "1",
+                )
             ),
             UPGRADE,
             ON_CPU,

@@ -1,0 +1,63 @@
+"""What works where worker processes start afresh, and so have nothing that a cell defined."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accel_magic.diagnose.findings import Advice, Finding
+from accel_magic.model.diagnosis import Evidence
+from accel_magic.model.setup import Setup
+
+CODE = "worker-start-failed"
+_AFRESH = (
+    "Workers start afresh on Windows and macOS, and on Linux from Python 3.14. They can import"
+    " from a file, but have nothing that a cell defined."
+)
+_IN_A_FILE = "into a cell that starts with `%%writefile worker_code.py`, with the imports"
+NO_WORKERS = "pass `num_workers=0` to the `DataLoader`, which then loads in this process"
+FORK = 'multiprocessing_context="fork"'
+
+
+def can_fork(setup: Setup | None) -> bool:
+    """On Linux, where Python 3.14 chose forkserver. Whoever chose spawn there had a reason."""
+    return bool(setup and setup.system in ("linux", "wsl") and setup.start_method == "forkserver")
+
+
+def listed(names: Sequence[str]) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+
+
+def move_to_file(names: Sequence[str]) -> str:
+    """Objects that were made from the cell's classes stay theirs, so they have to be made again."""
+    return (
+        f"move {listed(names)} {_IN_A_FILE} needed; then run"
+        f" `from worker_code import {', '.join(names)}`, and make again what uses"
+        f" {'them' if names[1:] else 'it'}"
+    )
+
+
+def not_found(names: Sequence[str], evidence: Evidence) -> Finding:
+    """A worker was handed these, of the user's, and could not look them up."""
+    forked = evidence.handover is not None and not evidence.handover.afresh
+    early = ["define it before you make the pool: forked workers have only what existed by then"]
+    return Finding(
+        CODE,
+        f"a worker process cannot find {listed(names)}",
+        cause="not-found",
+        facts={"name": names[0]},
+        location=evidence.failure.location,
+        findings=() if forked else (_AFRESH,),
+        fixes=(*early * forked, move_to_file(names), *other_ways(evidence)),
+    )
+
+
+def other_ways(evidence: Evidence) -> list[Advice]:
+    """Those that leave the user's code where it is."""
+    handover = evidence.handover
+    if handover is None:
+        return [f"or, if they are a loader's workers, {NO_WORKERS}"]
+    if not handover.to_loader:
+        return ["or use `joblib.Parallel`, which sends a cell's functions along with the work"]
+    fork = f"or pass `{FORK}` to the `DataLoader`, whose workers are then copies of this kernel"
+    return [*[fork] * can_fork(evidence.setup), f"or {NO_WORKERS}"]
