@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from accel_magic.diagnose.findings import Advice, Finding
@@ -13,7 +14,7 @@ _AFRESH = (
     "Workers start afresh on Windows and macOS, and on Linux from Python 3.14. They can import"
     " from a file, but have nothing that a cell defined."
 )
-_IN_A_FILE = "into a cell that starts with `%%writefile worker_code.py`, with the imports"
+_FORKED = re.compile(r"Process Fork(?:PoolWorker|Process)-")
 NO_WORKERS = "pass `num_workers=0` to the `DataLoader`, which then loads in this process"
 FORK = 'multiprocessing_context="fork"'
 
@@ -30,16 +31,18 @@ def listed(names: Sequence[str]) -> str:
 
 def move_to_file(names: Sequence[str]) -> str:
     """Objects that were made from the cell's classes stay theirs, so they have to be made again."""
+    module = f"{names[0].lower()}_code"
     return (
-        f"move {listed(names)} {_IN_A_FILE} needed; then run"
-        f" `from worker_code import {', '.join(names)}`, and make again what uses"
-        f" {'them' if names[1:] else 'it'}"
+        f"move {listed(names)}, with the imports and helpers needed, into a cell that starts with"
+        f" `%%writefile {module}.py`; then run `from {module} import {', '.join(names)}`, and make"
+        f" again whatever was made from {'them' if names[1:] else 'it'}"
     )
 
 
 def not_found(names: Sequence[str], evidence: Evidence) -> Finding:
     """A worker was handed these, of the user's, and could not look them up."""
-    forked = evidence.handover is not None and not evidence.handover.afresh
+    handover = evidence.handover
+    forked = not handover.afresh if handover else bool(_FORKED.search(evidence.failure.text))
     early = ["define it before you make the pool: forked workers have only what existed by then"]
     return Finding(
         CODE,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
 
-from accel_magic.diagnose.names import called, calls_in
+from accel_magic.diagnose.names import calls_in
 from accel_magic.diagnose.source import parse_cell
 from accel_magic.frameworks.kinds import lineage, name_of, namespace_of, stored
 from accel_magic.model.diagnosis import Handover
@@ -19,9 +19,10 @@ from accel_magic.program.frames import library_variables, visible_variables
 from accel_magic.program.stacks import is_library
 
 _POOL = re.compile(r"multiprocessing[/\\](?:pool|popen_\w+)\.py|futures[/\\](?:process|_base)\.py")
-_SUBMITTING = re.compile(r"(?:star|i)?map(?:_\w+)?|submit|apply(?:_async)?|Process")
+_LAUNCH = re.compile(r"multiprocessing[/\\]popen_(?:spawn|forkserver)")
+_POOLS = {"multiprocessing.pool": "_ctx", "concurrent.futures.process": "_mp_context"}
+_SUBMITTING = re.compile(r"(?:star|i)?map(?:_\w+)?|submit|apply(?:_async)?")
 _SENT_BY_LOADER = ("_dataset", "_collate_fn", "_worker_init_fn")
-_CONTEXTS = {"ForkContext": "fork", "SpawnContext": "spawn", "ForkServerContext": "forkserver"}
 _MOST_OBJECTS, _MOST_ITEMS, _MOST_NAMES = 500, 20, 5
 
 
@@ -30,56 +31,49 @@ def read_handover(
 ) -> Handover | None:
     """None if no loader or pool was at work. `source` is the failed cell's."""
     frames = [frame for frame, _ in frames_behind(error)] if error else []
+    files = "\n".join(frame.f_code.co_filename for frame in frames)
     own = [frame for frame in frames if not is_library(frame.f_code)]
-    selves = [library_variables(frame).get("self") for frame in frames]
+    selves = (library_variables(frame).get("self") for frame in frames)
     loader = next((s for s in selves if name_of(type(s)) == "_MultiProcessingDataLoaderIter"), None)
     if loader is not None:
         sent = [stored(loader).get(name) for name in _SENT_BY_LOADER]
-        owners = [*selves, *_variables(own, _names_in(source))]
-        method = _method([o for o in owners if stored(o).get("dataset") is sent[0]], default)
-    elif any(_POOL.search(frame.f_code.co_filename) for frame in frames):
-        sent = _variables(own, _submitted(source))
-        method = _method([*selves, *_variables(own, _names_in(source))], default)
+        starter = next(iter(stored(loader).get("_workers", ())), None)
+    elif _POOL.search(files) and (given := list(_given_to_pools(source, own))):
+        starter, sent = given[0][0], [function for _, function in given]
+    elif _LAUNCH.search(files):
+        starter, sent = None, []
     else:
         return None
+    afresh = bool(_LAUNCH.search(files)) or not _forks(starter, default)
     # A worker runs a script's file again, and so has all that it defines.
     in_script = any(
-        f.f_globals.get("__name__") == "__main__" and "__file__" in f.f_globals for f in own
+        "__file__" in f.f_globals for f in own if f.f_globals.get("__name__") == "__main__"
     )
-    afresh = method != "fork"
     names = list(dict.fromkeys(_from_cells(sent))) if afresh and not in_script else []
     return Handover(loader is not None, afresh, tuple(names[:_MOST_NAMES]))
 
 
-def _names_in(source: str) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"[^\W\d]\w*", source)))
-
-
-def _submitted(source: str) -> list[str]:
-    """The names of the functions that the cell gives to a pool."""
+def _given_to_pools(source: str, frames: Iterable[FrameType]) -> Iterator[tuple[object, object]]:
+    """For each call such as `pool.map(work, ...)`, the pool's context and the function."""
     tree = parse_cell(source)
-    calls = [
-        call for call in (calls_in(tree) if tree else ()) if _SUBMITTING.fullmatch(called(call))
-    ]
-    given = [
-        node
-        for call in calls
-        if isinstance(call.func, ast.Attribute) or called(call) == "Process"
-        for node in (*call.args[:1], *(k.value for k in call.keywords if k.arg == "target"))
-    ]
-    return [node.id for node in given if isinstance(node, ast.Name)]
+    for variables in map(visible_variables, frames):
+        for call in calls_in(tree) if tree else ():
+            match call:
+                case ast.Call(ast.Attribute(ast.Name(name), method), [ast.Name(function), *_]):
+                    pool = variables.get(name)
+                    key = _POOLS.get(namespace_of(type(pool)).get("__module__"))
+                    context = stored(pool).get(key) if key else None
+                    is_thread_pool = name_of(type(pool)) == "ThreadPool"
+                    if context is not None and not is_thread_pool and _SUBMITTING.fullmatch(method):
+                        yield context, variables.get(function)
 
 
-def _variables(frames: Iterable[FrameType], names: list[str]) -> list[object]:
-    scopes = [visible_variables(frame) for frame in frames]
-    return [scope[name] for scope in scopes for name in names if name in scope]
-
-
-def _method(owners: Iterable[object], default: StartMethod | None) -> str | None:
-    """The context that a loader or a pool was given, and else the one in force."""
-    keys = ("_DataLoader__multiprocessing_context", "_mp_context", "_ctx")
-    contexts = (name_of(type(stored(owner).get(key))) for owner in owners for key in keys)
-    return next((_CONTEXTS[name] for name in contexts if name in _CONTEXTS), default)
+def _forks(starter: object, default: StartMethod | None) -> bool:
+    """`starter` is a context or a process, whose class may name a method."""
+    kind = name_of(type(starter))
+    if kind.startswith(("Spawn", "ForkServer")):
+        return False
+    return kind.startswith("Fork") or default == "fork"
 
 
 def _from_cells(sent: Iterable[object]) -> Iterator[str]:

@@ -32,7 +32,8 @@ _missing = partial(Sign, cause="not-found", title="a worker process cannot find 
 _unsent = partial(Sign, certain=False, unless="Error sending result")
 _local = partial(
     _unsent,
-    then=r"(?:'|<function |<class '(?:\w+\.)?)(?:[\w.]{1,80}\.<locals>\.){1,3}(?P<name>\w+|<lambda>)",
+    then=r"(?:'|<function |<class '(?:\w+\.)?)"
+    r"(?:[\w.]{1,80}\.<locals>\.){1,3}(?P<name>\w+|<lambda>)",
     cause="not-importable",
     title=f"`{{name}}` is defined inside a function, and so {_NOT_SENT}",
     finding=_BY_NAME,
@@ -44,9 +45,9 @@ def _applies(match: Match, evidence: Evidence) -> bool:
     failure, cause = evidence.failure, match.finding.cause
     if match.certain:
         return True
-    if failure.origin == "text" and "name" in match.finding.facts:
-        if not _ANY_FRAME.search(failure.text):
-            return True
+    is_bare = failure.origin == "text" and not _ANY_FRAME.search(failure.text)
+    if is_bare and "name" in match.finding.facts:
+        return True
     frames = "\n".join([*failure.files, failure.text])
     if cause == "not-found":
         return False  # a worker's own traceback has the surer sign
