@@ -34,6 +34,11 @@ def all_fixes(setup):
         yield from found
 
 
+@pytest.fixture(scope="module")
+def on_linux():
+    return set(all_fixes(Setup(system="linux")))
+
+
 @pytest.mark.parametrize(
     ("setup", "lacking"),
     [
@@ -47,9 +52,9 @@ def all_fixes(setup):
     ],
     ids=["windows", "macos", "colab", "kaggle"],
 )
-def test_no_fix_names_what_the_machine_lacks(setup, lacking):
+def test_no_fix_names_what_the_machine_lacks(setup, lacking, on_linux):
     assert {fix for fix in all_fixes(setup) if re.search(lacking, fix)} == set()
-    assert any(re.search(lacking, fix) for fix in all_fixes(Setup(system="linux")))
+    assert any(re.search(lacking, fix) for fix in on_linux)
 
 
 def test_where_the_system_is_unknown_a_fix_states_its_condition():
@@ -63,7 +68,7 @@ def test_no_fix_sets_a_variable_that_the_kernel_was_started_with(monkeypatch):
     checked = set()
     for text in [FRAGMENTED, *(sign.example for sign in SIGNS)]:
         for fix in fixes(text, Setup(system="linux")):
-            if setting := SETTING.search(fix):
+            if (setting := SETTING.search(fix)) and "CMAKE" not in fix:  # that is for one build
                 name, value = filter(None, setting.groups())
                 monkeypatch.setenv(name, value)
                 environment = {name: machine.variables(())[name]}

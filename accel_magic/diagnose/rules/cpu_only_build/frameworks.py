@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
-from accel_magic.diagnose.needs import sets
+from accel_magic.diagnose.needs import NOT_A_MAC, needing, sets
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.cpu_only_build.common import TORCH_INSTALL, TORCH_INSTEAD, build
 from accel_magic.diagnose.setup.installs import (
@@ -179,8 +179,11 @@ SIGNS = (
         finding="Only the GPU builds for Linux have it.",
         fixes=(
             'pass `backend="gloo"` to `init_process_group`',
-            install(
-                "on Linux with an NVIDIA GPU, install a CUDA build from pytorch.org, and restart"
+            needing(
+                install(
+                    "on Linux with an NVIDIA GPU, install a CUDA build from pytorch.org, and restart"
+                ),
+                systems=NOT_A_MAC,
             ),
         ),
         example="RuntimeError: Distributed package doesn't have NCCL built in",

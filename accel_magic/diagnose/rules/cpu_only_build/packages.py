@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
-from accel_magic.diagnose.needs import own_machine
+from accel_magic.diagnose.needs import NOT_A_MAC, needing, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.cpu_only_build.common import build
 from accel_magic.diagnose.setup.installs import BITSANDBYTES
@@ -185,7 +185,11 @@ SIGNS = (
         before=r"CUDA ",
         example="CUDA execution provider is not enabled in this build.",
     ),
-    build("torch", "PyTorch", install("install a CUDA build from pytorch.org, and restart"))(
+    build(
+        "torch",
+        "PyTorch",
+        needing(install("install a CUDA build from pytorch.org, and restart"), systems=NOT_A_MAC),
+    )(
         "this PyTorch installation does not support CUDA",
         example="GPU support was requested but this PyTorch installation does not support CUDA.",
         source="Horovod, public bug reports",
