@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
-from accel_magic.frameworks import cupy, jax, tensorflow, torch, torch_xla
+from accel_magic.frameworks import cupy, jax, mlx, tensorflow, torch, torch_xla
 from accel_magic.frameworks.framework import Framework
 from accel_magic.model.readings import Build
 
@@ -15,6 +15,7 @@ FRAMEWORKS: tuple[Framework, ...] = (
     jax.FRAMEWORK,
     torch_xla.FRAMEWORK,
     cupy.FRAMEWORK,
+    mlx.FRAMEWORK,
 )
 VARIABLES = tuple(name for framework in FRAMEWORKS for name in framework.variables)
 _BY_PACKAGE = {name: each for each in FRAMEWORKS for name in (each.name, *each.packages)}

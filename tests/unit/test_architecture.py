@@ -23,7 +23,7 @@ ONLY_IN = {
     "jinja2": "render",
     "pynvml": "devices",
 }
-NEVER = {"torch", "tensorflow", "jax", "torch_xla", "cupy", "numpy"}
+NEVER = {"torch", "tensorflow", "jax", "torch_xla", "cupy", "mlx", "numpy"}
 
 
 def imports_of(tree):
