@@ -87,7 +87,10 @@ def _drop_results(shell: Any) -> list[str]:
     dropped: list[Root] = [result for result in results if result.name in large]
     namespace.forget_results(shell, {id(result.value) for result in dropped})
     numbered = [result.name for result in dropped if result.name.startswith("Out")]
-    return [f"Released {_listed(numbered)} from the output cache."] if numbered else []
+    remarks = [f"Released {_listed(numbered)} from the output cache."] if numbered else []
+    if any(result.name == namespace.COLABS_TABLE for result in dropped):
+        remarks.append(f"Released {namespace.COLABS_TABLE}: to make it interactive, show it again.")
+    return remarks
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from accel_magic.frameworks.native import open_figures
 from accel_magic.program.holders.roots import Root, traceback_roots
 
 PYPLOT = "pyplot"
+COLABS_TABLE = "Colab's last table"
 _RESULT_NAME = re.compile(r"_{1,3}|_\d+")
 _SHELLS_OWN = re.compile(r"In|Out|_[iod]h|_i{1,3}|_i\d+|__\w+__|exit|quit|get_ipython")
 _RECENT = ("_", "__", "___")
@@ -68,6 +69,15 @@ def results(shell: Any) -> Iterator[Root]:
     for name, value in shell.user_ns_hidden.copy().items():
         if name[1:].isdigit() and shell.user_ns.get(name) is value:
             yield Root(name, value, "output")
+    for table in list(_colabs_tables().values()):
+        yield Root(COLABS_TABLE, table, "output")
+
+
+def _colabs_tables() -> dict[str, object]:
+    """Colab keeps a shallow copy of the DataFrame that it last displayed, for a button."""
+    module = sys.modules.get("google.colab._interactive_table_hint_button")
+    tables = stored(module).get("_last_noninteractive_df")
+    return tables if type(tables) is dict else {}
 
 
 def stored_errors(shell: Any) -> list[BaseException]:
@@ -100,8 +110,9 @@ def forget_errors(shell: Any) -> None:
 
 def forget_results(shell: Any, ids: Collection[int]) -> None:
     cache, hidden = shell.history_manager.output_hist, shell.user_ns_hidden
-    for count in [count for count, value in cache.items() if id(value) in ids]:
-        del cache[count]
+    for kept in (cache, _colabs_tables()):
+        for key in [key for key, value in kept.items() if id(value) in ids]:
+            del kept[key]
     for name in [n for n, v in hidden.items() if id(v) in ids and _RESULT_NAME.fullmatch(n)]:
         # The shell stops updating `_` once it differs from the display hook's own.
         for store in (shell.user_ns, hidden):

@@ -77,3 +77,31 @@ def test_what_a_script_made_comes_back(kernel):
         freed, cell = freed_by(kernel, f"%accel free {name}")
         assert freed == 200 and "still held" not in cell.text, name
     assert kernel.evaluate("replaced") == 1
+
+
+COLABS_DISPLAY = """
+import sys, types, numpy as np, pandas as pd
+button = types.ModuleType("google.colab._interactive_table_hint_button")
+sys.modules[button.__name__], button._last_noninteractive_df = button, {}
+def keep(table): button._last_noninteractive_df["df-1"] = table.copy(deep=False)
+get_ipython().display_formatter.formatters["text/html"].for_type(pd.DataFrame, keep)
+"""
+
+
+@pytest.mark.one_stack
+def test_the_table_that_a_front_end_last_displayed(kernel):
+    kernel.run(COLABS_DISPLAY)
+    make = "df = pd.DataFrame({'a': np.ones(200 << 17)})\n"
+    kernel.run(make + "df")
+    assert "Colab's last table" in kernel.who()["df"]["aliases"]
+    freed, cell = freed_by(kernel, "%accel free df")
+    assert freed == 200 and "Released Colab's last table" in cell.text
+
+    kernel.run(make + "display(df.iloc[:5]); del df")
+    row = kernel.who()["Colab's last table"]
+    assert (row["bytes"] / MIB, row["kind"]) == (pytest.approx(200, abs=1), "output")
+    assert freed_by(kernel, "%accel free")[0] == 200
+
+    kernel.run("pd.DataFrame({'a': [1]})")
+    assert "Colab" not in kernel.run("%accel free").text
+    assert kernel.evaluate("len(button._last_noninteractive_df)") == 1
