@@ -3,12 +3,12 @@ BIN := .venv/bin
 # Hundreds of kernels start, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test test-guest test-windows quick lint bench docs screenshots
+.PHONY: demo setup test test-guest test-old test-windows quick lint bench docs screenshots
 
 demo: .venv/demo-ready
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/tour.ipynb
 
-setup: .venv/dev-ready .venv/colab-pins/ready
+setup: .venv/dev-ready .venv/colab-pins/ready .venv/mlx/ready
 
 test: setup
 	$(BIN)/pytest -n 4 --dist worksteal
@@ -18,6 +18,9 @@ test-guest: .venv/dev-ready
 
 test-windows: .cache/windows/ready
 	$(BIN)/python -m scripts.windows
+
+test-old: .venv/old/ready
+	.venv/old/bin/python -m pytest $$(cat tests/old-tests.txt)
 
 quick: .venv/dev-ready
 	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
@@ -62,6 +65,18 @@ $(BIN)/python:
 
 .cache/windows/ready: tests/windows/requirements.txt scripts/windows.py | $(BIN)/python
 	$(BIN)/python -m scripts.windows --fetch
+
+# Apart from the rest, since transformers imports MLX wherever it is installed.
+.venv/mlx/ready: | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $(@D) "mlx[cpu]"
+	touch $@
+
+.venv/old/ready: tests/old-pins.txt
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		python=3.10 pip "pytorch=2.0=cpu*" "numpy<2" "setuptools<80"
+	$(@D)/bin/python -m pip install --quiet --requirement $< --editable .
 	touch $@
 
 .venv/peers/ready: benchmarks/peers.txt | $(BIN)/python
