@@ -20,7 +20,8 @@ test-windows: .cache/windows/ready
 	$(BIN)/python -m scripts.windows
 
 test-old: .venv/old/ready
-	.venv/old/bin/python -m pytest $$(cat tests/old-tests.txt)
+	.venv/old/bin/python -m pytest -k "not (colab or transformers or lightning or tables)" \
+		$(patsubst %,tests/kernel/test_%.py,frameworks releases split verdicts who workloads)
 
 quick: .venv/dev-ready
 	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
@@ -65,6 +66,7 @@ $(BIN)/python:
 
 .cache/windows/ready: tests/windows/requirements.txt scripts/windows.py | $(BIN)/python
 	$(BIN)/python -m scripts.windows --fetch
+	touch $@
 
 # Apart from the rest, since transformers imports MLX wherever it is installed.
 .venv/mlx/ready: | $(BIN)/python

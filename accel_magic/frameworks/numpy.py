@@ -9,7 +9,15 @@ from accel_magic.frameworks.kinds import Block, Contents, Kind, lineage, name_of
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST
 
-_COUNTED_OWNERS = {"ndarray", "bytes", "bytearray", "memoryview", "mmap", "TensorBase"}
+_COUNTED_OWNERS = {
+    "ndarray",
+    "bytes",
+    "bytearray",
+    "memoryview",
+    "mmap",
+    "TensorBase",
+    "_TensorBase",
+}
 
 
 def _get(array: object, name: str) -> Any:

@@ -27,7 +27,12 @@ def accelerator(torch: Any, packages: Mapping[str, str]) -> str | None:
         return f"CUDA {torch.version.cuda}"
     if getattr(torch.version, "xpu", None):
         return "XPU"
-    return "MPS" if getattr(torch._C, "_has_mps", False) else None
+    return "MPS" if _has_mps(torch) else None
+
+
+def _has_mps(torch: Any) -> bool:
+    flags = stored(getattr(torch, "_C", None))
+    return flags.get("_has_mps", flags.get("has_mps")) is True  # renamed in 2.1
 
 
 class _Identity(NamedTuple):
@@ -84,14 +89,14 @@ class TorchAllocators(Counters):
 
     def unseen(self) -> list[str]:
         return [
-            f"This PyTorch does not count its {name} memory, so that is not shown."
+            f"This PyTorch gives no figures for its {name} memory, so that is not shown."
             for name in sorted(self._uncounted)
         ]
 
     def discover(self, namespace: Mapping[str, object]) -> None:
         """MPS has no is_initialized(), and a reading would start it. A tensor on it is proof."""
         torch = sys.modules.get("torch")
-        if getattr(getattr(torch, "_C", None), "_has_mps", False) is True:
+        if _has_mps(torch):
             self._mps_started = self._mps_started or any(
                 _is_on_mps(torch, value) for value in list(namespace.values())
             )
@@ -99,6 +104,10 @@ class TorchAllocators(Counters):
     def _mps(self, torch: Any) -> list[Allocator]:
         if not self._mps_started:
             return []
+        if "torch.mps" not in sys.modules:  # before 2.1, `import torch` leaves it out
+            self._uncounted.add("MPS")
+            return []
+        self._uncounted.discard("MPS")
         allocated = Counter(torch.mps.current_allocated_memory(), None, None)
         reserved = Counter(torch.mps.driver_allocated_memory(), None, None)
         most = getattr(torch.mps, "recommended_max_memory", lambda: None)()

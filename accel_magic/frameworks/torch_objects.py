@@ -55,7 +55,7 @@ def _blocks(tensor: object, role: str) -> list[Block]:
         return blocks
     modern = hasattr(torch.Tensor, "untyped_storage")  # since 2.0
     storage = _get(tensor, "untyped_storage" if modern else "_storage")()
-    borrowed = device.type == "cpu" and not storage.resizable()
+    borrowed = device.type == "cpu" and not (hasattr(storage, "resizable") and storage.resizable())
     # `data_ptr` asks for the right to write, which copies a tensor that was cloned lazily.
     read_address = getattr(torch._C, "_data_address", None)  # as old as lazy clones
     address = read_address(tensor) if read_address else storage.data_ptr()

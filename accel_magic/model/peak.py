@@ -57,6 +57,7 @@ class PeakBreakdown(NamedTuple):
     ending: Ending = Ending.CELL_ENDED
     steps: int = 0
     compiled: bool = False  # some of it ran under `torch.compile`, unseen
+    tensors_unseen: bool = False  # PyTorch is too old for them to be followed
 
     @property
     def parts_bytes(self) -> int:

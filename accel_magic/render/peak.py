@@ -130,6 +130,8 @@ def _notes(peak: PeakBreakdown, record: CellRecord) -> list[str]:
         notes.append(f"The cell peaked higher, at {format_bytes(higher)}, {_unseen(peak, record)}.")
     if peak.before_bytes + peak.parts_bytes - peak.peak_bytes > _HIGHER * peak.parts_bytes:
         notes.append("The parts exceed the peak: a tensor takes no RAM until it is written to.")
+    if peak.tensors_unseen:
+        notes.append("This PyTorch is too old to follow its tensors: only RAM is divided, by line.")
     if peak.compiled:
         notes.append(
             "Code under `torch.compile` is not seen into. To divide it, run it uncompiled."

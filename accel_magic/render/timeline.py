@@ -144,7 +144,7 @@ def _split(split: Split, *, judged: bool) -> tuple[list[tuple[str, float]], str]
         remarks = [f"{split.compile_unknown} Any compiling is part of the rest."]
     if split.input_s is None:
         remarks.append(
-            "Only a DataLoader, eager tf.data, and Keras generators and PyDatasets are timed."
+            "Only a DataLoader, eager tf.data, and Keras 3 generators and PyDatasets are timed."
         )
     elif split.in_background:
         remarks.append("Input was fetched in the background, so steps ran during part of it.")

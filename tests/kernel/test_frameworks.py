@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.cards import GIB, MIB
+from tests.support.releases import needs
 
 pytestmark = pytest.mark.heavy
 
@@ -57,7 +58,10 @@ cuda.allocate(3 * GIB); cuda.allocate(-2 * GIB); cards.hold(3 * GIB + 400 * MIB,
     assert "torch allocated" in kernel.run("%accel history").text
 
 
-@pytest.mark.parametrize(("backend", "device"), [("cuda", "gpu0"), ("xpu", "xpu0")])
+@pytest.mark.parametrize(
+    ("backend", "device"),
+    [("cuda", "gpu0"), pytest.param("xpu", "xpu0", marks=needs("torch", "2.5"))],
+)
 def test_a_gpu_without_nvml_has_pytorchs_figures(kernel, backend, device):
     kernel.run(START + f"backend = Backend(None, name='{backend}')")
     usage = kernel.measure("backend.allocate(2**30)")[device]
@@ -68,7 +72,7 @@ def test_a_gpu_without_nvml_has_pytorchs_figures(kernel, backend, device):
 
 def test_mps_is_read_only_once_a_tensor_is_on_it(kernel):
     kernel.run("""
-import torch
+import torch, torch.mps
 readings = []
 torch._C._has_mps = True
 torch.mps.current_allocated_memory = lambda: readings.append(1) or 2**29

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import training
 from tests.support.kernel import wait_until
+from tests.support.releases import needs
 from tests.support.tpu import MetricsServer, add_chips
 
 pytestmark = pytest.mark.heavy
@@ -62,6 +63,15 @@ def test_troubled_pytorch_cells(start):
     hot = "cards.hold(GIB, utilization=95, slowdown=0x44); time.sleep(1.5)"
     assert judge(kernel, hot, FAST)[1] == [("throttled", None)]
 
+    kernel.run("os.environ['CUDA_VISIBLE_DEVICES'] = ''")
+    assert judge(kernel, IDLE, FAST)[1] == [("device-unused", "hidden")]
+    kernel.run('%config Accel.mute = ["device-unused"]')
+    assert judge(kernel, IDLE, FAST)[1] == []
+
+
+@needs("torch", "2.7")
+def test_pytorch_compiles_again(start):
+    kernel = start(training.TORCH)
     kernel.run("import torch._dynamo; torch._dynamo.config.recompile_limit = 1000")
     kernel.run(
         "def scale(x): return x * 2\nf = torch.compile(scale, backend='eager', dynamic=False)"
@@ -77,11 +87,6 @@ def test_troubled_pytorch_cells(start):
         and "`scale`" in cell.text
         and "size mismatch" in cell.words
     )
-
-    kernel.run("os.environ['CUDA_VISIBLE_DEVICES'] = ''")
-    assert judge(kernel, IDLE, FAST)[1] == [("device-unused", "hidden")]
-    kernel.run('%config Accel.mute = ["device-unused"]')
-    assert judge(kernel, IDLE, FAST)[1] == []
 
 
 def test_healthy_pytorch_cells(start):

@@ -1,6 +1,9 @@
 import pytest
 
 from tests.support.cards import MIB
+from tests.support.releases import has
+
+SHOWS_GRAPHS = has("torch", "2.7")
 
 
 def about(mebibytes):
@@ -58,7 +61,7 @@ meta = torch.empty(10**10, device="meta")
 source = np.ones(2**20); borrowed = torch.from_numpy(source[5:])
 tensor = torch.ones(2**20); lent = tensor[1:].numpy()
 sparse = torch.ones(512, 512).to_sparse()
-torch.save(tensor, "t.pt"); mapped = torch.load("t.pt", mmap=True)
+torch.save(tensor, "t.pt"); mapped = torch.__version__ >= "2.1" and torch.load("t.pt", mmap=True)
 variable, constant = tf.Variable(tf.ones((1024, 1024))), tf.ones((2, 2**20), tf.float64)
 network = keras.Sequential([keras.Input((1024,)), keras.layers.Dense(3072)])
 params = {"w": [jnp.ones((1024, 1024)), jnp.ones((1024, 512))]}
@@ -73,10 +76,11 @@ params = {"w": [jnp.ones((1024, 1024)), jnp.ones((1024, 512))]}
     assert (rows["source"]["aliases"], rows["tensor"]["aliases"]) == (["borrowed"], ["lent"])
     assert rows["model"]["aliases"] == ["optimizer", "schedule"]
     assert "8.01 MiB parameters, 8.01 MiB gradients, 8.01 KiB buffers" in str(rows["model"])
+    described = "list of 4,000 float32 tensors, with their autograd graphs"
+    assert rows["losses"]["description"] == described + " (not counted)" * (not SHOWS_GRAPHS)
     assert (
-        rows["losses"]["description"] == "list of 4,000 float32 tensors, with their autograd graphs"
-    )
-    assert 15.6 * MIB < rows["losses"]["bytes"] < 24 * MIB  # the saved inputs, and the nodes
+        not SHOWS_GRAPHS or 15.6 * MIB < rows["losses"]["bytes"] < 24 * MIB
+    )  # the saved inputs, and the nodes
     assert (rows["variable"]["shape"], rows["constant"]["dtype"]) == ([1024, 1024], "float64")
 
 
@@ -123,7 +127,7 @@ for arm in arms: arm()
         "a_tensor",
         "a_model",
         "a_table",
-        "a_graph",
+        *["a_graph"] * SHOWS_GRAPHS,
     ]
     assert {name: rows[name]["bytes"] for name in names} == dict.fromkeys(names, about(2))
 

@@ -38,7 +38,7 @@ def timer():
 class Stop(keras.callbacks.Callback):
     def on_train_begin(self, logs): self.end = time.time() + SECONDS
     def on_train_batch_end(self, batch, logs): self.model.stop_training = time.time() > self.end
-class Batches(keras.utils.PyDataset):
+class Batches(keras.utils.Sequence):
     def __init__(self, pause): super().__init__(); self.pause = pause
     def __len__(self): return 10**4
     def __getitem__(self, index):

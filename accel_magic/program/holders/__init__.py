@@ -57,8 +57,7 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
     holders.sort(key=lambda holder: -holder.bytes)
     estimated = not complete or any(walk.estimated for walk in walks)
     incomplete = not complete or any(walk.at_least for walk in walks)
-    caveats = dict.fromkeys(kind.caveat for kind in readers.kinds_met() if kind.caveat)
-    return Holders(holders, estimated, unsized, incomplete, tuple(caveats))
+    return Holders(holders, estimated, unsized, incomplete, readers.caveats())
 
 
 def _claims(roots: Iterable[Root], readers: Readers, deadline: float) -> list[_Claim]:

@@ -88,6 +88,7 @@ class Readers:
         self.careful = mid_cell or self._threaded  # a backward pass may be under way
         self._known: dict[int, tuple[_Reader | None, Kind | None]] = {}
         self.kept_alive: list[object] = []  # so that no id is used twice
+        self.unread: set[str] = set()  # the nouns of arrays whose reader failed
 
     def of(self, value: object) -> tuple[_Reader | None, Kind | None]:
         kind = type(value)
@@ -104,6 +105,12 @@ class Readers:
 
     def kinds_met(self) -> list[Kind]:
         return [kind for _, kind in self._known.values() if kind]
+
+    def caveats(self) -> list[str]:
+        return [
+            *(f"Not every {noun} could be read and counted." for noun in sorted(self.unread)),
+            *dict.fromkeys(kind.caveat for kind in self.kinds_met() if kind.caveat),
+        ]
 
     def _at_work(self, library: str | None) -> bool:
         threads = (threading.get_ident(), *other_threads())
@@ -209,6 +216,8 @@ class Walk:
         except Exception as error:  # half made, changed by another thread, or of an unknown release
             if isinstance(error, MemoryError) or from_signal_handler(error):
                 raise
+            if kind and kind.form == "array":
+                self._readers.unread.add(kind.noun)
             return _NOTHING, None
         if kind and kind.form != "array":  # graph nodes and Arrow's chunks are made on demand
             self._readers.kept_alive.append(value)

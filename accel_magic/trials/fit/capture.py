@@ -31,12 +31,15 @@ def capture(entries: Entries, cells: Sequence[str]) -> Step | JitStep:
         raise UnmeasurableError(reason)
     if workload.library == "keras":
         raise UnmeasurableError("Keras cannot run a step without updating the weights")
+    has_trainer = workload.library in ("transformers", "lightning")
+    if not has_trainer and "jax" in sys.modules and (jitted := capture_jit(failed)):
+        return jitted
+    if "torch" not in sys.modules:
+        raise UnmeasurableError("it is neither a PyTorch step nor a call of a `jax.jit` function")
+    if not hasattr(sys.modules["torch"].Tensor, "register_post_accumulate_grad_hook"):
+        raise UnmeasurableError("that needs PyTorch 2.1 or later")
     if workload.library == "transformers":
         return capture_trainer(failed, workload)
     if workload.library == "lightning":
         return capture_lightning(failed, workload)
-    if "jax" in sys.modules and (jitted := capture_jit(failed)):
-        return jitted
-    if "torch" not in sys.modules:
-        raise UnmeasurableError("it is neither a PyTorch step nor a call of a `jax.jit` function")
     return capture_loop(entries, failed, workload)

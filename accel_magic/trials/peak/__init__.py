@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from types import FrameType
 
+from accel_magic.frameworks.kinds import stored
 from accel_magic.model.cells import Level
 from accel_magic.model.peak import Ending, PeakBreakdown
 from accel_magic.model.readings import HOST
@@ -16,7 +17,7 @@ from accel_magic.program.stacks import Call
 from accel_magic.trials.peak.breakdown import Locate, by_ledger, by_tensors
 from accel_magic.trials.peak.ledger import Ledger, RamPeak
 from accel_magic.trials.peak.ram import RamMeter
-from accel_magic.trials.peak.storages import Block
+from accel_magic.trials.peak.storages import Block, can_follow
 from accel_magic.trials.peak.torch_trace import TorchTrace
 from accel_magic.trials.peak.tracer import Guarded, Tracer
 
@@ -40,6 +41,7 @@ class Profile:
         self._guarded = guarded
         self._on_step = on_step
         self._ending: Ending | None = None
+        self._tensors_unseen = False
         self._tracer = Tracer(self._on_line_end, guarded)
         self._torch = self._trace_of_torch()
         if self._torch:
@@ -86,7 +88,8 @@ class Profile:
         found = (None if of_ram else self._of_card(locate)) or self._of_ram(locate)
         if self._torch:
             found = found._replace(steps=self._torch.steps, compiled=self._torch.compiled)
-        return found._replace(ending=self._ending or Ending.CELL_ENDED)
+        ending = self._ending or Ending.CELL_ENDED
+        return found._replace(ending=ending, tensors_unseen=self._tensors_unseen)
 
     def _of_card(self, locate: Locate) -> PeakBreakdown | None:
         if self._torch is None:
@@ -132,7 +135,10 @@ class Profile:
     def _trace_of_torch(self) -> TorchTrace | None:
         torch = sys.modules.get("torch")
         importing = getattr(getattr(torch, "__spec__", None), "_initializing", False)
-        if importing or torch is None or "torch.utils._python_dispatch" not in sys.modules:
+        if importing or self._tensors_unseen or not isinstance(stored(torch).get("Tensor"), type):
+            return None
+        if "torch.utils._python_dispatch" not in sys.modules or not can_follow(torch):
+            self._tensors_unseen = True
             return None
         return TorchTrace(
             torch, self._namespace, self._tracer, self._guarded, self.stop, self._before_backward

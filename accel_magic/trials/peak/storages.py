@@ -33,6 +33,15 @@ class Block:
     counted: bool = False  # the cell made it or used it
 
 
+def can_follow(torch: Any) -> bool:
+    """Older releases make a new object for a storage each time, so its end cannot be seen."""
+    if not hasattr(torch.Tensor, "untyped_storage"):
+        return False
+    with torch._C.DisableTorchFunction():
+        tensor = torch.empty(0, device="cpu")
+        return tensor.untyped_storage() is tensor.untyped_storage()
+
+
 class Storages:
     def __init__(self, torch: Any) -> None:
         self.tick = 0
