@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The packages with code for Windows and macOS, which mypy skips on Linux.
+BY_SYSTEM := --cache-dir /dev/null --follow-imports silent $(addprefix accel_magic/,devices watcher shell detached.py)
 # Hundreds of kernels start, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -30,6 +32,8 @@ lint: .venv/dev-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 $(BY_SYSTEM)
+	$(BIN)/mypy --platform darwin $(BY_SYSTEM)
 
 bench: .venv/dev-ready .venv/peers/ready
 	$(BIN)/python -m benchmarks.peers

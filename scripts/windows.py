@@ -88,6 +88,12 @@ def wine(*command):
         ).returncode
 
 
+def wineserver(option):
+    """Start or end the server of our own prefix, and with it every program there."""
+    null = subprocess.DEVNULL
+    subprocess.run(["wineserver", option], env=wine_environment(), stdout=null, stderr=null)
+
+
 def main(arguments):
     if arguments == ["--fetch"]:
         return fetch()
@@ -96,11 +102,13 @@ def main(arguments):
     (CACHE / "settings.reg").write_text(REGISTRY)
     pytest = ["-m", "pytest", "-p", "pytest_timeout", "-p", "no:cacheprovider", "-v"]
     pytest += ["--confcutdir=tests/windows", "-o", "testpaths=tests/windows", *arguments]
+    (CACHE / "wine").mkdir(exist_ok=True)
+    wineserver("--persistent")
     try:
         status = wine("reg", "import", f"Z:{CACHE / 'settings.reg'}")
         return status or wine(PYTHON / "python.exe", *pytest)
     finally:
-        subprocess.run(["wineserver", "--kill"], env=wine_environment())  # this prefix's alone
+        wineserver("--kill")
 
 
 if __name__ == "__main__":

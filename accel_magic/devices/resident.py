@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from accel_magic.devices.procfs import field, read_text
 
@@ -20,21 +20,28 @@ class OwnMemory(NamedTuple):
 
 def read_own_memory() -> OwnMemory:
     """Read this process's counters, resetting none of them."""
-    status = read_text("/proc/self/status")
-    resident, high_water = field(status, "VmRSS:"), field(status, "VmHWM:")
-    if resident is None:
-        import psutil  # a third of our time to load, and Linux does without
-
-        info = psutil.Process().memory_info()
-        resident = info.rss
     if sys.platform == "win32":
+        info = _memory_info()
         # psutil 8 renames the peak.
         peak = getattr(info, "peak_vms", None) or getattr(info, "peak_pagefile", None)
-        return OwnMemory(info.vms, peak, None)
-    child_faults = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+        own = OwnMemory(info.vms, peak, None)
+    else:
+        status = read_text("/proc/self/status")
+        own = OwnMemory(
+            field(status, "VmRSS:") or _memory_info().rss,
+            field(status, "VmHWM:"),
+            resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt,
+        )
     if sys.platform == "darwin":
         high_water = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return OwnMemory(resident, high_water, child_faults, complete=sys.platform != "darwin")
+        own = own._replace(high_water_bytes=high_water, complete=False)
+    return own
+
+
+def _memory_info() -> Any:
+    import psutil  # a third of our time to load, and Linux does without
+
+    return psutil.Process().memory_info()
 
 
 def unreclaimable_bytes(pid: int) -> int | None:

@@ -125,7 +125,7 @@ class Guard:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         running, cell = self._monitor.running, self._cell
         codes = [entry.f_code for entry, _ in traceback.walk_stack(frame)] if frame else []
-        awaiting = cell.task and not any(code.co_name == "run_cell_async" for code in codes)
+        awaiting = cell.is_suspended() and all(code.co_name != "run_cell_async" for code in codes)
         if running is None or not (awaiting or _in_users_code(codes)):
             return
         events = [
@@ -180,6 +180,10 @@ class _CellStart:
         self.seen_bytes: int | None = None
         self._other_threads = threads
         self._cpu_s = cpu_s
+
+    def is_suspended(self) -> bool:
+        """Not so in the hooks that follow the cell, where its task runs or is done."""
+        return bool(self.task) and not self.task.done() and self.task is not _current_task()
 
     def own_threads(self) -> list[int]:
         """Those that the cell has started, and that are in the user's code."""

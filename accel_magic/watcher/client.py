@@ -18,7 +18,7 @@ from accel_magic.detached import start_detached
 from accel_magic.log import log_error, log_path
 from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.watcher import protocol
-from accel_magic.watcher.transport import Receiver, sender_for
+from accel_magic.watcher.transport import Receiver, sender_for, unblock
 
 if sys.platform == "win32":
     from accel_magic.devices import windows
@@ -97,7 +97,7 @@ class _Connection:
         events, guard_pipe = os.pipe()
         kept.callback(os.close, events)
         handed_over.callback(os.close, guard_pipe)
-        os.set_blocking(events, False)
+        unblock(events)
         self.guard_events = Receiver(events)
         log = None
         with contextlib.suppress(OSError):

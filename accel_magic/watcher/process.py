@@ -33,7 +33,8 @@ if sys.platform == "win32":
 _MOVING_INTERVAL_S, _CALM_INTERVAL_S = 0.012, 0.026
 _MOVING_BYTES = 4 * 2**20
 _SHORTEST_RUN_S = 5.0
-_OUTLIVES_PIPE_S = 1.5
+# Windows closes a dying process's pipes before it frees its memory, which can take long.
+_OUTLIVES_PIPE_S = 20.0 if sys.platform == "win32" else 1.5
 _HOST_CPU_SHARE = 0.004
 _CARDS_CPU_SHARE = 0.007
 
@@ -60,7 +61,7 @@ class Watcher:
     def handle(self, message: object) -> None:
         match message:
             case protocol.Begin():
-                self._edges.begin()
+                self._edges.begin(message)
                 with self._marking:
                     self._running = message
                     for poller in self._pollers:

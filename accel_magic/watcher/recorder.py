@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -168,10 +169,10 @@ class Recorder:
 
     def _unrelayed(self) -> bytes:
         pipe = self._config.relay_pipe
-        if pipe is None:
-            return b""
-        os.set_blocking(pipe, False)
-        return os.read(pipe, 2**20)[-_MOST_STDERR_BYTES:]
+        if sys.platform == "linux" and pipe is not None:
+            os.set_blocking(pipe, False)
+            return os.read(pipe, 2**20)[-_MOST_STDERR_BYTES:]
+        return b""
 
     def _replace(self, name: str, data: bytes) -> None:
         path = os.path.join(self._config.folder or "", name)

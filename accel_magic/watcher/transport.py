@@ -24,6 +24,11 @@ def sender_for(descriptor: int) -> Sender | ThreadSender:
     return ThreadSender(descriptor) if sys.platform == "win32" else Sender(descriptor)
 
 
+def unblock(descriptor: int) -> None:
+    if sys.platform != "win32":
+        os.set_blocking(descriptor, False)
+
+
 def _framed(message: object) -> bytes:
     body = pickle.dumps(message)
     return len(body).to_bytes(_HEADER_BYTES, "big") + body
@@ -37,7 +42,7 @@ class Sender:
     """
 
     def __init__(self, descriptor: int) -> None:
-        os.set_blocking(descriptor, False)
+        unblock(descriptor)
         self.broken = False
         self._pipe = io.BufferedWriter(io.FileIO(descriptor, "w"), _MOST_WAITING_BYTES)
         self._retries = Ticker(lambda: None if self._flush() else _RETRY_S, None, "sender")

@@ -140,7 +140,7 @@ def test_two_hundred_loads_leave_nothing(start_kernel, tmp_path):
 
 @pytest.mark.one_stack
 def test_without_proc_pidfd_or_splice(start_kernel, tmp_path):
-    """As on macOS. psutil keeps its own /proc, in place of that system's calls."""
+    """As in a sandbox. psutil keeps its own /proc."""
     kernel = start_kernel()
     kernel.run("""
 import os

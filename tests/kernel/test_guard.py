@@ -223,3 +223,16 @@ def test_a_thread_that_the_cell_waits_for_is_stopped_too(kernel):
     work = "pool.submit(lambda: [load() for _ in range(120)]).result()"
     cell = kernel.execute(f"with ThreadPoolExecutor(1) as pool: {work}")
     assert cell.codes == ["host-oom"] and kernel.evaluate("len(blocks)") < 60
+
+
+@pytest.mark.one_stack
+def test_a_signal_that_comes_after_the_cells_code_stops_nothing(kernel):
+    kernel.run("%accel guard 300MiB")
+    kernel.run(f"""
+hooks = get_ipython().events.callbacks["post_run_cell"]
+def grow(result):
+    if result.info.raw_cell == "pass": exec({fill(400)!r}, globals())
+hooks.insert(0, grow)
+""")
+    kernel.run("pass")
+    kernel.run("assert len(blocks) == 50")

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.one_stack
 SWAPPING = """
 import time
 from tests.support.mac import script
-for step in range(1, 13):
+for step in range({steps}):
     script(swap=(5 << 30) + step * ({rise} << 20), level={level}); time.sleep(0.15)
 """
 
@@ -24,7 +24,7 @@ def kernel(start_kernel, tmp_path):
 
 
 def test_memory_is_the_footprint_and_the_guard_goes_by_it(kernel):
-    host = kernel.measure("kept = b'x' * (150 << 20)")["host"]
+    host = kernel.measure("import time; time.sleep(0.3); kept = b'x' * (150 << 20)")["host"]
     assert host["delta_bytes"] == pytest.approx(300 * MIB, rel=0.1)
     assert kernel.devices()["host"]["kernel_bytes"] == pytest.approx(2 * kernel.resident(), rel=0.1)
     assert sum(row["bytes"] for row in kernel.who().values()) > 1.8 * kernel.resident()
@@ -35,10 +35,10 @@ def test_memory_is_the_footprint_and_the_guard_goes_by_it(kernel):
 
 
 def test_swapping_is_pressure_and_a_kill_for_memory_is_known(kernel, tmp_path):
-    assert kernel.run(SWAPPING.format(rise=0, level=2)).codes == []
-    assert kernel.run(SWAPPING.format(rise=200, level=1)).codes == []
+    assert kernel.run(SWAPPING.format(rise=0, level=2, steps=6)).codes == []
+    assert kernel.run(SWAPPING.format(rise=300, level=1, steps=8)).codes == []
     mac.script(tmp_path, swap=5 * GIB)
-    cell = kernel.run(SWAPPING.format(rise=200, level=2))
+    cell = kernel.run(SWAPPING.format(rise=300, level=2, steps=25))
     assert cell.codes == ["memory-pressure"]
     assert "is swapping" in cell.words and "killed" not in cell.words
 

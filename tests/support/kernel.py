@@ -211,6 +211,9 @@ class Kernel:
     def status(self):
         return json.loads(self.run("%accel status --json").stdout)
 
+    def is_watched(self):
+        return "did not answer" not in str(self.status()["notes"])
+
     def devices(self):
         return {device["id"]: device for device in self.status()["devices"]}
 

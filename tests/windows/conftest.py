@@ -5,7 +5,7 @@ import venv
 
 import pytest
 
-from tests.support.kernel import Kernel, environment
+from tests.support.kernel import Kernel, environment, wait_until
 
 collect_ignore_glob = [] if sys.platform == "win32" else ["test_*.py"]
 
@@ -30,5 +30,6 @@ def kernel(folder, python):
     """One for each file, since they are slow to start under Wine. Its stderr is `kernel.log`."""
     with (folder / "kernel.log").open("ab") as log:
         kernel = Kernel(folder, environment(folder), python, log)
-        yield kernel.load()
+        wait_until(kernel.load().is_watched, 60)
+        yield kernel
         kernel.close()

@@ -1,9 +1,17 @@
+import contextlib
+
 from tests.support.kernel import gone, wait_until
+
+
+def records(folder):
+    with contextlib.suppress(OSError):  # one is being replaced
+        return "".join(path.read_text() for path in folder.glob("state/*/record.json"))
+    return ""
 
 
 def post_mortem(kernel):
     (found,) = kernel.restart().run("%load_ext accel_magic").diagnoses
-    kernel.status()
+    wait_until(kernel.is_watched, 60)
     return found
 
 
@@ -17,11 +25,10 @@ def test_a_crash_has_its_status_and_its_line_and_reaches_the_log(kernel, folder)
     assert "access violation" in found["title"]
 
 
-def test_a_forced_stop_is_no_crash(kernel):
+def test_a_forced_stop_is_no_crash(kernel, folder):
     watchers = kernel.watchers()
-    kernel.client.execute("import time; print(flush=True); time.sleep(600)")
-    while kernel.client.get_iopub_msg(timeout=60)["msg_type"] != "stream":
-        pass
+    kernel.client.execute("import time; time.sleep(600)")
+    wait_until(lambda: "sleep(600)" in records(folder), 60)
     kernel.process.kill()
     wait_until(lambda: all(map(gone, watchers)), 60)
     assert "force-restarted" in post_mortem(kernel)["title"]

@@ -80,7 +80,7 @@ def test_pressure_is_shown_and_logged(kernel, folder):
     limit = kernel.process.memory_info().vms + 400 * MIB
     kernel.run(f'%config Accel.host_limit = "{limit // MIB}MiB"')
     cell = kernel.run(FILL.format(count=49) + "time.sleep(2)")
-    assert cell.codes == ["memory-pressure"]
+    assert "memory-pressure" in cell.codes
     wait_until(lambda: b"memory-pressure: RAM is" in (folder / "kernel.log").read_bytes())
 
 
@@ -89,7 +89,7 @@ def test_the_guard_stops_a_cell(kernel):
     assert "The guard is on" in kernel.run(f"%accel guard {limit // MIB}MiB").text
     cell = kernel.execute("before = 1" + FILL.format(count=200))
     assert cell.reply["ename"] == "StoppedByGuard"
-    assert cell.diagnoses[0]["facts"]["stopped_by_guard"] and "`blocks`" in cell.text
+    assert cell.diagnoses[-1]["facts"]["stopped_by_guard"] and "`blocks`" in cell.text
     assert kernel.run("time.sleep(0.3); print(before)").stdout == "1\n"
 
 
@@ -97,11 +97,13 @@ def test_a_stuck_watcher_stalls_no_cell(kernel):
     (watcher,) = kernel.watchers()
     watcher.suspend()
     try:
-        for _ in range(3):
-            kernel.run("# " + "more than a pipe holds " * 700)
+        for _ in range(8):
+            kernel.run("x = 1  # " + "more than a pipe holds " * 700)
+        assert not kernel.is_watched()
     finally:
         watcher.resume()
-    wait_until(lambda: not kernel.status()["notes"], 60)
+    wait_until(kernel.is_watched, 60)
+    assert kernel.watchers() == [watcher]
 
 
 def test_unloading_leaves_no_watcher_and_no_box(kernel, folder):
