@@ -26,5 +26,9 @@ def own_machine(advice: Advice) -> Fix:
     return needing(advice, own_machine=True)
 
 
+def own_linux(advice: Advice) -> Fix:
+    return needing(advice, own_machine=True, systems=LINUX)
+
+
 def sets(advice: Advice, variable: str, value: str) -> Fix:
     return needing(advice, sets=(variable, value))

@@ -42,13 +42,16 @@ def on_linux():
 @pytest.mark.parametrize(
     ("setup", "lacking"),
     [
-        (Setup(system="windows"), rf"{LINUX_ONLY}|`ulimit|`df |`tmux|without `LD_"),
-        (Setup(system="macos"), r"and-cuda|jax\[|a CUDA build from|`triton`|without `LD_"),
+        (Setup(system="windows"), rf"{LINUX_ONLY}|`ulimit|`df |`tmux|without `LD_|sudo|/dev/"),
+        (Setup(system="macos"), r"and-cuda|jax\[|CUDA build from|whl/cu|-gpu`|_CUDA=|sudo"),
         (
             Setup("colab", "linux"),
             r"sudo|[Dd]ocker|shm-size|reboot|(?:install|update) .{0,16}driver",
         ),
-        (Setup("kaggle", "linux", packages={"tensorflow-cpu": "2.20"}), r"sudo|TPUClusterRes"),
+        (
+            Setup("kaggle", "linux", packages={"tensorflow-cpu": "2.20"}),
+            r"sudo|TPUClusterRes|\bstart Jupyter",
+        ),
     ],
     ids=["windows", "macos", "colab", "kaggle"],
 )

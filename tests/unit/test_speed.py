@@ -79,3 +79,32 @@ def test_tensors_in_memory_need_no_decoding_or_workers():
     found = judge(samples=[StackSample("input", "torch", feeder)] * 9, devices=[LOW])
     (fix,) = found.fixes
     assert "index the tensors yourself" in fix and found.location is None
+
+
+def first_fix(setup, *builds, **fields):
+    status = Status((HOST, TPU), (), Driver(), builds, ())
+    return verdict(Pace(60, cores_busy=1, **fields), (), lambda: (status, setup)).fixes[0]
+
+
+def test_no_tpu_strategy_beside_tensorflow_cpu():
+    build = Build("tensorflow", "2.20", False, started_on=())
+    kaggle = Setup("kaggle", packages={"tensorflow-cpu": "2.20"})
+    fix = first_fix(
+        kaggle, build, samples=[StackSample("compute", "tensorflow")] * 9, devices=[IDLE]
+    )
+    assert "KERAS_BACKEND" in fix and "TPUStrategy" not in fix
+
+
+def test_more_workers_are_advised_in_a_way_that_they_survive():
+    def fix(system, start_method, workers=0):
+        line = Line("In [2]", 4, "return load(i)", "__getitem__")
+        feeder = Feeder("DataLoader", "Scans.__getitem__", line, workers, "torch")
+        setup = Setup(system=system, start_method=start_method)
+        return first_fix(setup, samples=[StackSample("input", "torch", feeder)] * 9, devices=[LOW])
+
+    assert "`num_workers=4`" in fix("linux", "fork")
+    assert "`num_workers=4`" in fix("windows", "spawn", workers=1)
+    assert '`num_workers=4, multiprocessing_context="fork"`' in fix("linux", "forkserver")
+    for system in ("windows", "macos", "linux"):
+        before, _ = fix(system, "spawn").split("num_workers")
+        assert "put `Scans`" in before and "`.py` file" in before

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding, Fix, FixKind, has, without
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Match, Rank, Rule, Sign
 from accel_magic.model.diagnosis import Evidence
 
@@ -76,7 +77,7 @@ RULE = Rule(
                 FixKind.OTHER_CARD,
                 "choose a free card with `CUDA_VISIBLE_DEVICES`, then restart the kernel",
             ),
-            "if nothing is using it, restart the machine or move to another",
+            own_machine("if nothing is using it, restart the machine or move to another"),
         ),
     ),
     signs=(

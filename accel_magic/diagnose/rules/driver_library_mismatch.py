@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.needs import needing, on_linux, own_machine
+from accel_magic.diagnose.needs import needing, own_linux, own_machine
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import (
     CARRIES_ON,
@@ -23,7 +23,7 @@ _REBOOT = needing(
     "reboot the machine (on a hosted one, start a new session): a new kernel is not enough",
     hosted="start a new session: a new kernel is not enough",
 )
-_COMPAT = on_linux("in a container, take any `cuda/compat` folder off `LD_LIBRARY_PATH`")
+_COMPAT = own_linux("in a container, take any `cuda/compat` folder off `LD_LIBRARY_PATH`")
 _REINSTALL = own_machine("if it remains, reinstall the NVIDIA driver from one source only")
 _nvml = partial(Sign, rank=Rank.ROOT, source="NVML, public bug reports")
 _cuda = partial(Sign, rank=Rank.ROOT, unless=CARRIES_ON, source="CUDA runtime, its errors")

@@ -1,10 +1,10 @@
 """shared-memory-full: /dev/shm had no room for data passed between processes."""
 
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.needs import LINUX, needing, own_machine, sets
+from accel_magic.diagnose.needs import LINUX, needing, on_linux, own_linux, sets
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 
-_ENLARGE = own_machine(
+_ENLARGE = own_linux(
     "enlarge /dev/shm: start Docker with `--shm-size=8g` or `--ipc=host`; on Kubernetes, mount an"
     " `emptyDir` with `medium: Memory` there"
 )
@@ -134,7 +134,10 @@ RULE = Rule(
         Sign(
             "No space left on device",
             then=r"(?: \(28\))?: '?/dev/shm",
-            fixes=(_ENLARGE, "delete the files that your own earlier runs left in /dev/shm"),
+            fixes=(
+                _ENLARGE,
+                on_linux("delete the files that your own earlier runs left in /dev/shm"),
+            ),
             example="OSError: [Errno 28] No space left on device: '/dev/shm/batch-7'",
             source="CPython, public bug reports",
         ),

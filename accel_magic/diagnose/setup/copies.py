@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from accel_magic.diagnose.findings import Advice, install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.setup.compatibility import cudnn_serves, numbers
 from accel_magic.model.setup import LibraryCopy
 
@@ -56,7 +57,9 @@ def path_fix(chosen: LibraryCopy | None, right: LibraryCopy | None) -> list[Advi
     else:
         change = f"put `{os.path.dirname(right.path)}` first on `LD_LIBRARY_PATH`"
     return [
-        install(f"{change} in the shell that starts Jupyter or the script, then start it again")
+        own_machine(
+            install(f"{change} in the shell that starts Jupyter or the script, then start it again")
+        )
     ]
 
 

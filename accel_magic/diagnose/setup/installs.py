@@ -11,7 +11,7 @@ from accel_magic.diagnose.setup.compatibility import numbers
 
 _ON_LINUX = "on Linux or WSL 2, "
 _UNDER_WSL = "cannot use an NVIDIA GPU on Windows itself: for that, run Jupyter under WSL 2"
-_NO_CUDA = "a Mac has no CUDA: leave out what asks for it"
+NO_CUDA = "a Mac has no CUDA: leave out what asks for it"
 _FIRST_JAX_WITH_CUDA12 = (0, 4, 23)
 # Earlier releases ask for a libtpu that is only on Google's own pages.
 _FIRST_WITH_LIBTPU_ON_PYPI = {"jax": (0, 5, 1), "torch_xla": (2, 7)}
@@ -27,7 +27,7 @@ def _run(commands: str) -> Fix:
 
 
 def _only_linux(fix: Fix, who: str) -> Fix:
-    instead = {"windows": f"{who} {_UNDER_WSL}", "macos": _NO_CUDA}
+    instead = {"windows": f"{who} {_UNDER_WSL}", "macos": NO_CUDA}
     return needing(fix, systems=LINUX, condition=_ON_LINUX, instead=instead)
 
 

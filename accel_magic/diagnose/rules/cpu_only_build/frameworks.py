@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
-from accel_magic.diagnose.needs import NOT_A_MAC, needing, sets
+from accel_magic.diagnose.needs import LINUX, NOT_A_MAC, needing, sets
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.cpu_only_build.common import TORCH_INSTALL, TORCH_INSTEAD, build
 from accel_magic.diagnose.setup.installs import (
@@ -55,7 +55,11 @@ _other_device = partial(
         install("if it does have this one, install the build for it from pytorch.org, and restart"),
     ),
 )
-_paddle = build("paddle", "PaddlePaddle", "replace `paddlepaddle` with `paddlepaddle-gpu`")
+_paddle = build(
+    "paddle",
+    "PaddlePaddle",
+    needing("replace `paddlepaddle` with `paddlepaddle-gpu`", systems=NOT_A_MAC),
+)
 _mxnet = build("mxnet", "MXNet", install("use `mx.cpu()`, or install an `mxnet-cu*` build"))
 
 SIGNS = (
@@ -180,10 +184,9 @@ SIGNS = (
         fixes=(
             'pass `backend="gloo"` to `init_process_group`',
             needing(
-                install(
-                    "on Linux with an NVIDIA GPU, install a CUDA build from pytorch.org, and restart"
-                ),
-                systems=NOT_A_MAC,
+                install("with an NVIDIA GPU, install a CUDA build from pytorch.org, and restart"),
+                systems=LINUX,
+                condition="on Linux, ",
             ),
         ),
         example="RuntimeError: Distributed package doesn't have NCCL built in",

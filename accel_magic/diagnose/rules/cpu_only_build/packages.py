@@ -16,8 +16,11 @@ _GPU_CODE = r"(?:CUDA|GPU|ROCm)(?= support| enabled|[.,!;]| ?\Z| (?-i:[A-Z(]))"
 _xgboost = build(
     "xgboost",
     "XGBoost",
-    "with an NVIDIA GPU, replace this build with PyPI's `xgboost`, and restart the kernel",
-    'without one, pass `device="cpu"` and `tree_method="hist"`',
+    needing(
+        "with an NVIDIA GPU, replace this build with PyPI's `xgboost`, and restart the kernel",
+        systems=NOT_A_MAC,
+    ),
+    'without an NVIDIA GPU, pass `device="cpu"` and `tree_method="hist"`',
 )
 _lightgbm = build(
     "lightgbm",
@@ -28,8 +31,12 @@ _lightgbm = build(
 _onnx = build(
     "onnxruntime",
     "ONNX Runtime",
-    install(
-        "uninstall both `onnxruntime` and `onnxruntime-gpu`, install only the second, and restart"
+    needing(
+        install(
+            "uninstall both `onnxruntime` and `onnxruntime-gpu`, install only the second, and"
+            " restart"
+        ),
+        systems=NOT_A_MAC,
     ),
     'without a GPU, pass `providers=["CPUExecutionProvider"]`',
 )
@@ -42,7 +49,11 @@ _bitsandbytes = build(
 _llama = build(
     "llama_cpp",
     "llama.cpp",
-    'build it again with `CMAKE_ARGS="-DGGML_CUDA=on"`, and without pip\'s cache',
+    needing(
+        'build it again with `CMAKE_ARGS="-DGGML_CUDA=on"`, and without pip\'s cache',
+        systems=NOT_A_MAC,
+        instead={"macos": "install it again with an arm64 Python, which builds it for Metal"},
+    ),
 )
 _ctranslate = build(
     "ctranslate2",
@@ -68,14 +79,17 @@ _extension = partial(
 _faiss = build(
     "faiss",
     "Faiss",
-    install("uninstall `faiss-cpu`, install conda's `faiss-gpu`, and restart the kernel"),
+    needing(
+        install("uninstall `faiss-cpu`, install conda's `faiss-gpu`, and restart the kernel"),
+        systems=NOT_A_MAC,
+    ),
     "or keep the index on the CPU",
 )
 _opencv = build(
     "cv2",
     "OpenCV",
     "use the CPU functions: PyPI's `opencv-python` has no CUDA code",
-    "or build OpenCV from source with `-DWITH_CUDA=ON`",
+    needing("or build OpenCV from source with `-DWITH_CUDA=ON`", systems=NOT_A_MAC),
 )
 
 SIGNS = (
@@ -122,7 +136,12 @@ SIGNS = (
         title="this xFormers has no GPU code that this PyTorch can load",
         finding="",
         fixes=(
-            install("reinstall `xformers` and `torch` in one command, from the same CUDA index"),
+            needing(
+                install(
+                    "reinstall `xformers` and `torch` in one command, from the same CUDA index"
+                ),
+                systems=NOT_A_MAC,
+            ),
         ),
         derive=lambda _: {"framework": "xformers"},
         example="xFormers wasn't build with CUDA support",
@@ -214,7 +233,12 @@ SIGNS = (
         example="UserWarning: Failed to load custom C++ ops. Running on CPU mode Only!",
         source="Grounding DINO, public bug reports",
     ),
-    build("decord", "Decord", "use `decord.cpu()`", "or build it with `-DUSE_CUDA=ON`")(
+    build(
+        "decord",
+        "Decord",
+        "use `decord.cpu()`",
+        needing("or build it with `-DUSE_CUDA=ON`", systems=NOT_A_MAC),
+    )(
         "CUDA not enabled. Requested context GPU",
         example="CUDA not enabled. Requested context GPU(1).",
     ),

@@ -1,5 +1,7 @@
 """Processes that were stopped from outside, because RAM ran out."""
 
+from accel_magic.diagnose.findings import Advice
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.wordings import JOB, TASK, ZSH, reported, translated
 
@@ -11,10 +13,15 @@ _USE_LESS = (
 _FEWER_WORKERS = "use fewer worker processes (`num_workers`, `n_jobs`): each needs RAM of its own"
 _USUAL = (*_USE_LESS, _FEWER_WORKERS)
 _SLURM = (
-    "ask for more RAM with `--mem`; `sacct -o JobID,MaxRSS,ReqMem` shows what was used",
+    own_machine(
+        "ask for more RAM with `--mem`; `sacct -o JobID,MaxRSS,ReqMem` shows what was used"
+    ),
     *_USE_LESS,
 )
-_CONTAINER = ("raise the container's memory limit, or choose a larger server", *_USE_LESS)
+_CONTAINER = (
+    own_machine("raise the container's memory limit, or choose a larger server"),
+    *_USE_LESS,
+)
 _RAY = ("run fewer tasks at once, by giving each a larger `num_cpus`", *_USE_LESS)
 _SLURM_TITLE = "Slurm stopped the job for using more RAM than it had asked for"
 _LIKELY = "the process was killed from outside, likely because RAM ran out"
@@ -30,7 +37,7 @@ def _certain(
     example: str,
     source: str,
     title: str,
-    fixes: tuple[str, ...] = _USUAL,
+    fixes: tuple[Advice, ...] = _USUAL,
     *,
     before: str = "",
     then: str = "",
@@ -158,14 +165,14 @@ SIGNS = (
         "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit.",
         "LSF, public job logs",
         "LSF stopped the job for using more RAM than it had asked for",
-        ("ask for more RAM when you submit the job", *_USE_LESS),
+        (own_machine("ask for more RAM when you submit the job"), *_USE_LESS),
     ),
     _certain(
         "PBS: job killed: ",
         "=>> PBS: job killed: mem 9437184kb exceeded limit 8388608kb",
         "PBS and Torque, clusters' public guides",
         "PBS stopped the job for using more memory than it had asked for",
-        ("ask for more RAM when you submit the job", *_USE_LESS),
+        (own_machine("ask for more RAM when you submit the job"), *_USE_LESS),
         then=r"v?mem ",
     ),
     _certain(

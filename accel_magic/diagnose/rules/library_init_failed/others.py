@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from accel_magic.diagnose.needs import own_machine
+from accel_magic.diagnose.needs import NOT_A_MAC, needing, own_machine
 from accel_magic.diagnose.rule import Rank
 from accel_magic.diagnose.rules.library_init_failed.common import (
     DOCTOR,
@@ -161,7 +161,13 @@ SIGNS = (
         "Faiss assertion 'err == CUBLAS_STATUS_SUCCESS' failed in void runMatrixMult",
         "Faiss, public bug reports",
         finding="Usually this build of Faiss is older than the card.",
-        fixes=("install a `faiss-gpu` built for this card's CUDA, such as conda's", ROOM),
+        fixes=(
+            needing(
+                "install a `faiss-gpu` built for this card's CUDA, such as conda's",
+                systems=NOT_A_MAC,
+            ),
+            ROOM,
+        ),
     ),
     running(
         "(Cask ",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
-from accel_magic.diagnose.needs import LINUX, needing
+from accel_magic.diagnose.needs import LINUX, needing, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.library_missing.signs import PATH
 from accel_magic.diagnose.setup.installs import BITSANDBYTES, JAX_CUDA
@@ -36,7 +36,9 @@ SIGNS = (
         before=r"failed: The (?P<_part>cu[A-Z]+) ",
         fixes=(
             needing(
-                install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
+                own_machine(
+                    install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies")
+                ),
                 systems=LINUX,
                 removes="LD_LIBRARY_PATH",
             ),

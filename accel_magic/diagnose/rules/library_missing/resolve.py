@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from accel_magic.diagnose.findings import Finding, FixKind, doctor, has, install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Match
 from accel_magic.diagnose.setup import copies, remedies
 from accel_magic.diagnose.setup.absence import why_no_gpu
@@ -44,7 +45,9 @@ def _of_the_driver(finding: Finding) -> Finding:
         findings=("This file comes with the NVIDIA driver, and not with any Python package.",),
         fixes=(
             doctor("run `%accel doctor`, to see whether this machine has a GPU and a driver"),
-            "if it has, add the driver's folder (`/usr/lib/wsl/lib` in WSL) to the library path",
+            own_machine(
+                "if it has, add the driver's folder (`/usr/lib/wsl/lib` in WSL) to the library path"
+            ),
             "if not, switch to a machine with a GPU, or install the package's CPU build",
         ),
     )

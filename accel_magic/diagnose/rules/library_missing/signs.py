@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import Fix, FixKind, doctor, install
-from accel_magic.diagnose.needs import LINUX, NOT_A_MAC, needing, on_linux, own_machine
+from accel_magic.diagnose.needs import LINUX, NOT_A_MAC, needing, own_linux, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
-from accel_magic.diagnose.setup.installs import BITSANDBYTES, JAX_CUDA, TENSORFLOW_CUDA
+from accel_magic.diagnose.setup.installs import BITSANDBYTES, JAX_CUDA, NO_CUDA, TENSORFLOW_CUDA
 
 _STEMS = (
     r"cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|cufile|nvrtc|nvJitLink|nvjitlink"
@@ -26,8 +26,14 @@ REINSTALL = Fix(
     FixKind.REINSTALL,
     "reinstall the package that failed, in the build for your CUDA version, and restart",
 )
-PATH = "if the file is installed, add its folder to the library path before Jupyter starts"
-NVCC = install("install CUDA's compiler, such as conda's `cuda-nvcc`, and restart the kernel")
+PATH = own_machine(
+    "if the file is installed, add its folder to the library path before Jupyter starts"
+)
+NVCC = needing(
+    install("install CUDA's compiler, such as conda's `cuda-nvcc`, and restart the kernel"),
+    systems=NOT_A_MAC,
+    instead={"macos": NO_CUDA},
+)
 XLA_FLAGS = (
     "if CUDA is installed, set `XLA_FLAGS=--xla_gpu_cuda_data_dir=/path/to/cuda` before importing"
 )
@@ -55,7 +61,10 @@ _onnx = partial(
     title="ONNX Runtime could not load its CUDA libraries",
     finding="Each release needs one major version of CUDA and of cuDNN, or it uses the CPU.",
     fixes=(
-        install("install the `onnxruntime-gpu` release that is built for your CUDA and cuDNN"),
+        needing(
+            install("install the `onnxruntime-gpu` release that is built for your CUDA and cuDNN"),
+            systems=NOT_A_MAC,
+        ),
         "if PyTorch has those versions, `import torch` before creating the session",
         PATH,
     ),
@@ -78,7 +87,7 @@ _stub = partial(
     Sign,
     title="a placeholder was loaded in place of the NVIDIA driver's library",
     fixes=(
-        on_linux(install("take CUDA's `stubs` folder off `LD_LIBRARY_PATH`, and restart Jupyter")),
+        own_linux(install("take CUDA's `stubs` folder off `LD_LIBRARY_PATH`, and restart Jupyter")),
         DOCTOR,
     ),
 )
@@ -178,7 +187,9 @@ SIGNS = (
         fixes=(
             JAX_CUDA,
             needing(
-                install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies"),
+                own_machine(
+                    install("start Jupyter without `LD_LIBRARY_PATH`, which can hide pip's copies")
+                ),
                 systems=LINUX,
                 removes="LD_LIBRARY_PATH",
             ),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from accel_magic.diagnose.findings import doctor, install
+from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.wordings import cuda_version
 
 _NUMBER = r"\d+(?:\.\d+)*"
@@ -34,6 +35,6 @@ def facts(groups: Mapping[str, str], library: str = "") -> dict[str, object]:
 
 
 DOCTOR = doctor("run `%accel doctor`, which compares what is installed with what is needed")
-SHADOWED = install(
-    "start Jupyter without other CUDA folders on `LD_LIBRARY_PATH` (`PATH` on Windows)"
+SHADOWED = own_machine(
+    install("start Jupyter without other CUDA folders on `LD_LIBRARY_PATH` (`PATH` on Windows)")
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import doctor, install
-from accel_magic.diagnose.needs import needing, own_machine
+from accel_magic.diagnose.needs import needing, own_linux, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.wordings import CARRIES_ON, DRIVER_HALVES_DIFFER
 
@@ -46,7 +46,7 @@ _amd = partial(
     title="ROCm can see no AMD GPU",
     fixes=(
         "check that `rocminfo` lists the card, and that `HIP_VISIBLE_DEVICES` does not hide it",
-        own_machine(
+        own_linux(
             "join the `render` and `video` groups; in Docker, pass `/dev/kfd` and `/dev/dri`"
         ),
     ),

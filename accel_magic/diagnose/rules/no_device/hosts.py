@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
-from accel_magic.diagnose.needs import own_machine
+from accel_magic.diagnose.needs import own_linux, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.no_device.drivers import ATTACH
 
@@ -23,7 +23,7 @@ _unlisted = partial(
     fixes=(
         own_machine("on a cluster, ask for a GPU in the job, such as with Slurm's `--gres=gpu:1`"),
         ATTACH,
-        own_machine(
+        own_linux(
             "on your own machine, look for the driver's reason with `sudo dmesg | grep NVRM`"
         ),
     ),
@@ -89,9 +89,7 @@ SIGNS = (
         then=r"(?:_\d+)?': No such device",
         title="the NVIDIA driver found no card that it can drive",
         fixes=(
-            own_machine(
-                "check that `lspci` lists an NVIDIA card, and that this driver supports it"
-            ),
+            own_linux("check that `lspci` lists an NVIDIA card, and that this driver supports it"),
             own_machine("if the driver was just installed, reboot"),
         ),
         example="modprobe: ERROR: could not insert 'nvidia': No such device",
@@ -109,8 +107,8 @@ SIGNS = (
         "initialize NVML: Insufficient Permissions",
         title="this user may not open the GPU",
         fixes=(
-            own_machine("join the group that `ls -l /dev/nvidia*` shows, and log in again"),
-            own_machine(
+            own_linux("join the group that `ls -l /dev/nvidia*` shows, and log in again"),
+            own_linux(
                 "in a container under SELinux, have the host turn on `container_use_devices`"
             ),
         ),

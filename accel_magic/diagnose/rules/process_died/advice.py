@@ -1,7 +1,7 @@
 """Titles and fixes that the signs share."""
 
 from accel_magic.diagnose.findings import Advice, doctor
-from accel_magic.diagnose.needs import LINUX, needing
+from accel_magic.diagnose.needs import LINUX, needing, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 
 DOCTOR = doctor("run `%accel doctor`: libraries that do not match each other are a common cause")
@@ -17,10 +17,12 @@ STOPPED = "something outside the job told it to stop"
 _FIXES: dict[str, tuple[Advice, ...]] = {
     STOPPED: (
         needing(
-            "if a terminal or SSH session closed, start the job inside `tmux` next time",
+            own_machine(
+                "if a terminal or SSH session closed, start the job inside `tmux` next time"
+            ),
             systems=(*LINUX, "macos"),
         ),
-        "on a cluster, check the job's time and memory limits",
+        own_machine("on a cluster, check the job's time and memory limits"),
     ),
     CRASH: (FIND_THE_LINE, DOCTOR),
     ABORT: (

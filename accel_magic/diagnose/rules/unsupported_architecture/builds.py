@@ -273,7 +273,13 @@ SIGNS = (
         before=r"'cuLaunchKernel\(.{0,160}",
         rank=Rank.WEAK,
         title="TensorFlow could not load its code, likely as this GPU is too new for it",
-        fixes=("use NVIDIA's TensorFlow container, or a TensorFlow built for this card", DOCTOR),
+        fixes=(
+            needing(
+                "use NVIDIA's TensorFlow container, or a TensorFlow built for this card",
+                hosted="choose another GPU for this notebook",
+            ),
+            DOCTOR,
+        ),
         example="InternalError: 'cuLaunchKernel(function, params, nullptr)' failed with"
         " 'CUDA_ERROR_INVALID_HANDLE' [Op:Cast]",
         source="TensorFlow, public bug reports",

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from accel_magic.diagnose.findings import Advice, Finding, FixKind, has, without
+from accel_magic.diagnose.needs import NOT_A_MAC, needing
 from accel_magic.diagnose.rule import Match
 from accel_magic.diagnose.rules.unsupported_architecture.common import NEWER_GPU
 from accel_magic.diagnose.setup import builds, remedies
@@ -21,8 +22,11 @@ _CARD = re.compile(
     r"|your GPU has capability \()(\d{1,2})(?:\.|, )?(\d)(?!\d)"
 )
 _BUILT_FOR = re.compile(r"install supports CUDA capabilities((?: sm_\d{2,3}[af]?){1,30})")
-_TORCH_FOR_OLD_CARDS = remedies.pip_install(
-    "--force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
+_TORCH_FOR_OLD_CARDS = needing(
+    remedies.pip_install(
+        "--force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
+    ),
+    systems=NOT_A_MAC,
 )
 
 
