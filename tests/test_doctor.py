@@ -144,7 +144,7 @@ def test_a_tpu_without_its_library(tmp_path):
         (tmp_path / f"{slot}/device").write_text(f"{device}\n")
     assert accelerators_on_bus(str(tmp_path)) == {"google": 1}
     setup = Setup(driver=Driver(state="absent"), on_bus={"google": 1}, packages={"jax": "0.7.2"})
-    assert '"jax[tpu]==0.7.2"' in check(setup)[0].fixes[0]
+    assert '"jax[tpu]==0.7.2"' in check(setup)[0].fixes[0].text
     assert check(setup._replace(packages={"libtpu": "0.0.17"})) == []
 
 
