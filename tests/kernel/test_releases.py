@@ -100,7 +100,7 @@ def test_jax(kernel):
         assert "gives no plan of its memory" in kernel.run("%accel fit").text
 
 
-def test_tensorflow(kernel):
+def test_tensorflow_and_keras(kernel):
     kernel.run("import sys, tensorflow as tf\n@tf.function\ndef add(n): return tf.ones(3) + n")
     kernel.run("add(-1)")
     cell = kernel.run("%%accel\nfor n in range(60): add(n)")
@@ -114,3 +114,17 @@ for name, module in list(sys.modules.items()):
     cell = kernel.run("%%accel\nadd(1);")
     assert "compile n/a" in cell.text and "does not time its tracing" in cell.text
     assert compile_seconds(kernel) is None and ALL_CLEAR not in cell.text
+
+    if has("keras", "3"):
+        kernel.run("""
+import keras, numpy as np
+from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
+class Batches(keras.utils.PyDataset):
+    def __len__(self): return 3
+    def __getitem__(self, index): return np.ones((2, 2), "f4"), np.ones(2, "f4")
+PyDatasetAdapter.get_tf_dataset = lambda self: len(self.py_dataset)  # as 3.1 does, among the rest
+""")
+        assert (
+            kernel.run("%%accel\nprint(PyDatasetAdapter(Batches()).get_tf_dataset())").stdout
+            == "3\n"
+        )

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import training
+from tests.support.releases import needs
 
 pytestmark = pytest.mark.heavy
 
@@ -40,6 +41,7 @@ def test_a_data_loader(kernel):
     assert kernel.evaluate(methods) == before
 
 
+@needs("keras", "3")
 def test_keras_and_tf_data(kernel):
     kernel.run(training.KERAS + METERED + "fit(batches(0))")
     for code in [
