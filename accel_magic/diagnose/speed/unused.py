@@ -133,7 +133,7 @@ def _cause(
     unfit = (
         "a CPU-only build"
         if build.gpu_build is False
-        else installed and why_unfit(setup, installed)
+        else installed and installed.gpu_build and why_unfit(setup, installed)
     )
     if kind == "GPU" and unfit:
         fixes = [*remedies.install_gpu_build(setup, build.name)] or [
