@@ -78,6 +78,7 @@ class Holders(NamedTuple):
     unsized: Sequence[Holder] = ()  # variables that may hold much more in C, however small
     incomplete: bool = False  # time ran out, so some holders are too small or missing
     caveats: Sequence[str] = ()  # sentences on what a framework does not show
+    graphs_hidden: bool = False  # what autograd graphs keep is in no holder's size
 
     def on(self, device: str) -> list[Holder]:
         return [holder for holder in self.holders if holder.device == device]

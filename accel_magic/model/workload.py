@@ -78,6 +78,7 @@ class Weights(NamedTuple):
     dtype: str | None = None
     quantized: bool = False
     mapped: bool = False
+    can_map: bool = True  # its loader has that option
     dtype_keyword: str = "torch_dtype"  # transformers has renamed it
 
 

@@ -1,6 +1,9 @@
 """The cases of `shortages`, by library. Each library's share one kernel, after its `imports`."""
 
+from tests.support.releases import has
 from tests.support.shortages import Case
+
+_MAPS = has("torch", "2.1")
 
 _NET = """
 net = nn.Sequential(nn.Linear(8, 2048), nn.Tanh(), nn.Linear(2048, 3)).to(device)
@@ -56,6 +59,7 @@ def run(loader, phase):
         r"`args\.val_bs = \d+` in place of 96.*make `val_dl` again",
         "training|optimizer|no_grad",
         "rows == 96 and train_dl.batch_size == 2",
+        room_mib=280,
         room_mib=200,
     ),
     "slices cut by hand": Case(
@@ -77,7 +81,7 @@ outputs = []
 for xb in batches:
     outputs.append(net(xb.to(device)).mean(1))  # für später
 outputs = torch.cat(outputs)""",
-        "`outputs`",
+        "`outputs`" if has("torch", "2.7") else "could not be counted",
         "no_grad",
         "batch.size|traceback grew",
         "outputs.shape == (96, 3)",
@@ -133,9 +137,9 @@ for k in range(20):
         "torch.save({str(n): torch.ones(2**23, device=device) for n in range(5)}, 'big.pt')",
         "state = torch.load('big.pt')",
         "160 MiB of weights",
-        "mmap=True|map_location",
+        "mmap=True|map_location" if _MAPS else "a smaller model",
         "batch|no_grad|in a loop",
-        "len(state) == 5 and state['4'][-1] == 1",
+        "len(state) == 5 and state['4'][-1] == 1" if _MAPS else None,
         maps_a_file=True,
         room_mib=100,
     ),

@@ -57,7 +57,9 @@ def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> H
     holders.sort(key=lambda holder: -holder.bytes)
     estimated = not complete or any(walk.estimated for walk in walks)
     incomplete = not complete or any(walk.at_least for walk in walks)
-    return Holders(holders, estimated, unsized, incomplete, readers.caveats())
+    return Holders(
+        holders, estimated, unsized, incomplete, readers.caveats(), readers.graphs_hidden
+    )
 
 
 def _claims(roots: Iterable[Root], readers: Readers, deadline: float) -> list[_Claim]:
@@ -140,7 +142,7 @@ def _precedence(claim: _Claim) -> tuple[int, int, float]:
 
 
 def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
-    graphs_hidden = readers.careful or any(kind.hides_graphs for kind in readers.kinds_met())
+    graphs_hidden = readers.graphs_hidden
     shares = [(roles.total(), c, device) for c in claims for device, roles in c.owned.items()]
     for size, claim, device in sorted(shares, key=lambda share: -share[0])[:_MOST_ROWS]:
         graphs = any(GRAPHS in roles for roles in claim.owned.values())

@@ -103,13 +103,17 @@ class Readers:
             self.kept_alive.append(kind)
         return known
 
-    def kinds_met(self) -> list[Kind]:
+    @property
+    def graphs_hidden(self) -> bool:
+        return self.careful or any(kind.hides_graphs for kind in self._kinds_met())
+
+    def _kinds_met(self) -> list[Kind]:
         return [kind for _, kind in self._known.values() if kind]
 
     def caveats(self) -> list[str]:
         return [
             *(f"Not every {noun} could be read and counted." for noun in sorted(self.unread)),
-            *dict.fromkeys(kind.caveat for kind in self.kinds_met() if kind.caveat),
+            *dict.fromkeys(kind.caveat for kind in self._kinds_met() if kind.caveat),
         ]
 
     def _at_work(self, library: str | None) -> bool:

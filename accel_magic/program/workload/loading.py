@@ -20,7 +20,8 @@ def read(failed: FailedFrames, workload: Workload, weights: Weights) -> Workload
         variables = next(failed.library("torch.serialization", "load"), {})
         file = variables.get("f")
         size = os.path.getsize(file) if isinstance(file, str | pathlib.Path) else None
-        weights = weights._replace(bytes=size, mapped=variables.get("mmap") is True)
+        mapped, can_map = variables.get("mmap") is True, "mmap" in variables or not variables
+        weights = weights._replace(bytes=size, mapped=mapped, can_map=can_map)
         return workload._replace(weights=weights)
     if weights.loader == "constructor":
         return workload

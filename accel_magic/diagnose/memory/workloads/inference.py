@@ -36,6 +36,9 @@ def evaluation_plan(shortage: Shortage) -> Plan:
         return Plan(title, [_in_pieces(shortage, batch)], findings)
     if workload.keeps_graphs:
         kept = f": they hold {format_bytes(shortage.step_bytes)}" * (shortage.step_bytes > 2**20)
+        if shortage.evidence.holders and shortage.evidence.holders.graphs_hidden:
+            kept = ""
+            findings.append("What the graphs hold could not be counted.")
         text = f"run the model {grad_off}, which keeps no graphs{kept}"
         fixes = [Fix(FixKind.NO_GRAD, text, change=NoGrad())]
         # Results that piled up show that one step fits.

@@ -58,7 +58,7 @@ def _ways(shortage: Shortage, weights: Weights, room: int | None) -> Iterator[Fi
                 'pass `map_location="cpu"` to `torch.load`, and then call `load_state_dict`',
                 TO_THE_CPU,
             )
-        elif not weights.mapped:
+        elif weights.can_map and not weights.mapped:
             yield _fix(
                 "pass `mmap=True` to `torch.load`, which reads the file only as it is used",
                 Keyword(("load",), "mmap", "True"),
