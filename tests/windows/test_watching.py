@@ -93,6 +93,15 @@ def test_the_guard_stops_a_cell(kernel):
     assert kernel.run("time.sleep(0.3); print(before)").stdout == "1\n"
 
 
+def test_the_guard_ends_a_child_that_the_cell_waits_for(kernel):
+    kernel.run(f"%accel guard {kernel.process.memory_info().vms // MIB + 300}MiB")
+    code = FILL.format(count=200)
+    cell = kernel.execute(
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {code!r}])"
+    )
+    assert cell.reply["ename"] == "StoppedByGuard" and "the guard stopped too" in cell.words
+
+
 def test_a_stuck_watcher_stalls_no_cell(kernel):
     (watcher,) = kernel.watchers()
     watcher.suspend()
