@@ -59,7 +59,6 @@ def run(loader, phase):
         r"`args\.val_bs = \d+` in place of 96.*make `val_dl` again",
         "training|optimizer|no_grad",
         "rows == 96 and train_dl.batch_size == 2",
-        room_mib=280,
         room_mib=200,
     ),
     "slices cut by hand": Case(
