@@ -74,7 +74,9 @@ class Host:
         )
 
     def _read_limits(self) -> None:
-        self._cgroup_limit = self._cgroup.memory_limit()
+        group = self._cgroup_limit = self._cgroup.memory_limit()
+        high = group.limit_bytes if group and group.throttles else None
+        self.machine.fixed = self.machine.fixed._replace(throttled_at_bytes=high)
         cores = os.cpu_count() or 1
         if sys.platform != "darwin":
             with contextlib.suppress(psutil.Error):

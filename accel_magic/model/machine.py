@@ -13,6 +13,7 @@ class Machine(NamedTuple):
     commit_bytes: int | None = None  # what Windows has promised to all programs
     commit_limit_bytes: int | None = None  # RAM and the page file together
     swapped_bytes: int | None = None  # by a Mac that is short of memory, during this cell
+    throttled_at_bytes: int | None = None  # a cgroup's `memory.high`, where that comes first
 
     @property
     def swaps_freely(self) -> bool:

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from accel_magic.devices.cgroup import Cgroup
 from accel_magic.devices.host import Host
+from accel_magic.diagnose.memory.pressure import explain_pressure
+from accel_magic.model.snapshot import RamPressure
 from accel_magic.model.units import format_bytes, format_seconds, parse_size
 from tests.support.cards import GIB, MIB
 
@@ -93,8 +95,9 @@ def test_the_limit_of_a_group_that_we_are_outside_is_not_ours(tmp_path):
 )
 def test_a_level_that_throttles_is_the_limit_where_it_comes_first(tmp_path, high, expected):
     files = {"memory.max": 2 * GIB, "job/memory.high": high}
-    limit = group(tmp_path, "0::/job", files).memory_limit()
-    assert (limit.limit_bytes, limit.throttles) == expected
+    ram = Host(os.getpid(), group(tmp_path, "0::/job", files)).describe()
+    pressure = RamPressure(GIB, ram.total_bytes, GIB, machine=ram.host.machine)
+    assert (ram.total_bytes, "crawl" in explain_pressure(pressure, None, None).title) == expected
 
 
 def stat(**mebibytes):

@@ -84,7 +84,8 @@ def closing(
     """The first fixes, then a higher limit and the guard, where those would help."""
     # The guard goes by RAM, which need not be what is short.
     offers_guard = not guarded and not (machine and machine.is_strained)
-    guard = _GUARD_FROM_SWAP if machine and machine.swaps_freely else GUARD
+    crawls = machine and (machine.swaps_freely or machine.throttled_at_bytes)
+    guard = _GUARD_FROM_SWAP if crawls else GUARD
     last = [*more_room, *[guard] * offers_guard]
     return [*fixes[: 3 - len(last)], *last]
 
@@ -97,6 +98,8 @@ def _pressure_title(used: int, limit: int, machine: Machine | None) -> str:
     full = f"RAM is {used / limit:.0%} full"
     if machine and machine.swaps_freely and limit == machine.ram_bytes:
         return f"{full}, and what does not fit goes to disk, which is far slower"
+    if machine and limit == machine.throttled_at_bytes:
+        return f"{full}, and past this job's limit Linux slows the kernel to a crawl"
     return f"{full}, and the kernel can be killed when it runs out"
 
 
