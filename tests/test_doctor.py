@@ -10,6 +10,7 @@ from accel_magic.model.readings import Driver
 from accel_magic.model.setup import Installed, Setup
 from accel_magic.probes import torch_build
 from accel_magic.probes.machine import accelerators_on_bus
+from tests.support.amd import AmdCards
 from tests.support.cards import MIB, MISMATCH
 from tests.support.installs import Site
 from tests.support.kernel import ROOT, environment
@@ -67,7 +68,7 @@ def test_a_healthy_gpu_machine_with_a_newer_minor_version_of_cuda(doctor, site):
 
 def test_a_healthy_machine_with_no_gpu(doctor, cards):
     cards.install(fail={"Init": 12})
-    assert doctor().stdout == "All clear. Checked: no NVIDIA GPU or TPU here.\n"
+    assert doctor().stdout == "All clear. Checked: no usable GPU or TPU here.\n"
 
 
 @pytest.mark.parametrize(
@@ -187,3 +188,17 @@ def test_in_a_kernel_it_imports_no_framework(with_cards, site, kernel_environmen
     assert not {"torch", "tensorflow", "jax"} & set(
         kernel.evaluate("list(__import__('sys').modules)")
     )
+
+
+def test_a_rocm_build_beside_an_nvidia_card(doctor, site):
+    site.write("torch/version.py", "__version__ = '2.9.0+rocm6.4'\ncuda = None\nhip = '6.4.43'\n")
+    found = only(doctor("--json"))
+    assert "is a ROCm build, so it cannot use the Tesla T4" in found["title"]
+
+
+def test_a_cuda_build_beside_an_amd_card(doctor, site, cards, sysfs):
+    cards.install()
+    AmdCards(sysfs.root.parent).install({})
+    site.torch("12.8")
+    found = only(doctor("--json", **sysfs.environment))
+    assert "is a CUDA build, so it cannot use the Radeon" in found["title"]

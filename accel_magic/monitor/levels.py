@@ -16,6 +16,7 @@ _STARTS_PROGRAM = re.compile(
     r"|\b(?:subprocess\.\w+|system|Popen)\(",
     re.M,
 )
+_MORE_THAN_A_DESKTOP_PCT = 50
 
 
 def _highest(*levels: int | None) -> int | None:
@@ -71,7 +72,9 @@ def card_usage(span: Span) -> Usage:
         return Usage(problem=span.problem)
     closing = last if last and ended else first
     if closing.background:
-        return Usage(scope="device", utilization_pct=span.utilization_pct)
+        # A desktop keeps its GPU a little busy, which is no reason to show it under a cell.
+        working = (span.utilization_pct or 0) >= _MORE_THAN_A_DESKTOP_PCT
+        return Usage(Level(), "device" if working else "kernel", span.utilization_pct)
     by_kernel = closing.kernel_bytes is not None or (
         closing.kernel_unlisted and bool(span.peak_kernel_bytes)
     )

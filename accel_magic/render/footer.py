@@ -65,7 +65,7 @@ def by_peak(record: CellRecord, cards: Iterable[str]) -> list[str]:
 
 
 def footer_view(record: CellRecord) -> View:
-    cards = [device for device in record.devices if device != HOST]
+    cards = [d for d, usage in record.devices.items() if d != HOST and not _says_nothing(usage)]
     if len(cards) > 1:
         cards = by_peak(record, (card for card in cards if is_used(record.devices[card])))
     # The highest card always shows. After it, a card that the cell left alone comes last.
@@ -88,6 +88,11 @@ def footer_view(record: CellRecord) -> View:
     return View(
         lines, "footer", {**context, "since": since, "changes": changes, "notes": record.notes}
     )
+
+
+def _says_nothing(usage: Usage) -> bool:
+    """Such as a Mac's GPU, beside a cell that no framework has taken there."""
+    return usage.scope == "kernel" and usage.memory.peak_bytes is None and not usage.problem
 
 
 def _more(record: CellRecord, cards: list[str]) -> str:

@@ -45,5 +45,6 @@ def test_an_apple_gpu_is_shown_and_the_desktops_memory_is_no_cells(start_kernel,
     shown = kernel.run("%accel").text
     assert "mps0  Apple M3 Pro GPU, which shares host RAM" in shown
     assert "5.00 GiB used" in shown and "utilization 64%" in shown
-    ioreg.set(7 * GIB, 64)
-    assert kernel.measure("import time; time.sleep(1.2)")["mps0"]["delta_bytes"] is None
+    ioreg.set(7 * GIB, 12)
+    (footer,) = kernel.run("import time; time.sleep(3)").footers
+    assert "mps0" not in footer

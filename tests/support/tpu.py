@@ -17,6 +17,9 @@ _GENERATIONS = {
     "v5p": ("0x0062", "0x0000", 1),
     "v6e": ("0x006f", "0x0000", 1),
     "7x": ("0x0076", "0x0000", 2),
+    "8i": ("0x0083", "0x0000", 1),
+    "8t": ("0x007c", "0x0000", 1),
+    "unnamed": ("0x0056", "0x0000", 1),
 }
 _FIGURES = {
     b"tpu.runtime.hbm.memory.usage.bytes": "used",

@@ -86,6 +86,12 @@ def test_each_generation(machine, generation, hbm_gib, nodes):
     assert accelerators_on_bus(str(machine.bus)) == {"google": 2}
 
 
+@pytest.mark.parametrize("generation", ["8i", "8t", "unnamed"])
+def test_a_chip_whose_size_only_the_runtime_knows(machine, generation):
+    (device,) = machine.discover(1, generation)
+    assert device.card.name.startswith("TPU") and device.describe().total_bytes == 15 * GIB
+
+
 def test_other_devices_are_no_chips(machine):
     for slot, (vendor, device) in enumerate([("0x1ae0", "0x0042"), ("0x8086", "0x0063")]):
         machine.sysfs.write(f"bus/pci/devices/{slot}/vendor", vendor)

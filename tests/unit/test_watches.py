@@ -2,10 +2,12 @@
 
 import pytest
 
+from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Holder, Holders
 from accel_magic.model.readings import (
     HOST,
     Allocator,
+    Build,
     Counter,
     DeviceStatus,
     Driver,
@@ -134,3 +136,18 @@ def test_a_timed_cell_gets_its_split_however_short():
     )
     assert (watch.split.input_s, watch.split.compile_s, watch.split.rest_s) == (3.0, 0.5, 0.5)
     assert notices[4].code == "input-bound"
+
+
+@pytest.mark.parametrize(("kernel_bytes", "codes"), [(0, {"device-unused"}), (None, set())])
+def test_a_tpu_that_is_held_and_serves_no_figures_is_not_idle(kernel_bytes, codes):
+    tpu = DeviceStatus(DeviceId("tpu", 0), "TPU v5e")
+    status = Status(
+        (DeviceStatus(HOST, "RAM"), tpu), (), Driver(), (Build("torch", "2.8", False),), ()
+    )
+    watch = SpeedWatch(lambda: SpeedOptions(30), lambda: (status, Setup()))
+    trace = Trace([kernel_bytes], [None], [None])
+    lanes = [Lane(tpu.id, tpu.name, trace, Sample(None, kernel_bytes))]
+    snapshots = (
+        Snapshot(t, False, "train()", t, lanes, stack_sample=WORKING) for t in range(1, 45)
+    )
+    assert {notice.code for notice in map(watch.observe, snapshots) if notice} == codes
