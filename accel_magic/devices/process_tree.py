@@ -12,7 +12,7 @@ import time
 
 import psutil
 
-from accel_magic.devices.procfs import field, read_text, stat_fields
+from accel_magic.devices.procfs import children_of, field, read_text, stat_fields
 from accel_magic.devices.resident import OwnMemory, unreclaimable_bytes
 from accel_magic.model.units import MIB
 
@@ -142,7 +142,7 @@ class ProcessTree:
         found: set[int] = set()
         parents = [self.kernel.pid]
         while parents:
-            children = _children_of(parents.pop()) - found - {os.getpid()}
+            children = children_of(parents.pop()) - found - {os.getpid()}
             found |= children
             parents += children
         return found
@@ -196,14 +196,6 @@ def _private_bytes(process: psutil.Process, kernel_pid: int) -> int:
         return counters.resident_bytes
     info = process.memory_info()
     return int(info.vms if sys.platform == "win32" else info.rss - getattr(info, "shared", 0))
-
-
-def _children_of(pid: int) -> set[int]:
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return set()
-    return {int(c) for t in threads for c in read_text(f"/proc/{pid}/task/{t}/children").split()}
 
 
 def _is_forked(pid: int) -> bool:

@@ -44,6 +44,11 @@ def read_integer(path: str) -> int | None:
     return int(text) if text.isdigit() else None
 
 
+def children_of(pid: int, proc: str = "/proc") -> set[int]:
+    tasks = f"{proc}/{pid}/task"
+    return {int(c) for t in names_in(tasks) for c in read_text(f"{tasks}/{t}/children").split()}
+
+
 def stat_fields(pid: int) -> list[str]:
     """Those of /proc/PID/stat that follow the command's name, which may itself hold spaces."""
     return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()

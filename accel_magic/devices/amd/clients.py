@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from accel_magic.devices.amd.topology import KFD, Node
 from accel_magic.devices.attribution import Attribution, KernelShare
-from accel_magic.devices.procfs import link_target, names_in, read_integer, read_text
+from accel_magic.devices.procfs import children_of, link_target, names_in, read_integer, read_text
 from accel_magic.model.readings import Process
 from accel_magic.model.units import MIB
 
@@ -85,9 +85,7 @@ class Clients:
                     found.computing.add(pid)
                 elif target.startswith("/dev/dri/"):
                     found.fdinfos.setdefault(target, []).append(f"{folder}/fdinfo/{name}")
-            for thread in names_in(f"{folder}/task"):
-                children = map(int, read_text(f"{folder}/task/{thread}/children").split())
-                pids += [child for child in children if child not in pids]
+            pids += children_of(pid, f"{self._root}/proc").difference(pids)
         return found
 
 
