@@ -54,7 +54,7 @@ def run(loader, phase):
                 opt.zero_grad(); loss.backward(); opt.step()
         rows += len(xb)
     return rows""",
-        "%%time\nrows = run(val_dl, 'val')",
+        "%%time\n" * has("ipython", "9") + "rows = run(val_dl, 'val')",  # it once hid the error
         "evaluation step at batch size 96",
         r"`args\.val_bs = \d+` in place of 96.*make `val_dl` again",
         "training|optimizer|no_grad",
