@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import training
 from tests.support.kernel import wait_until
-from tests.support.releases import needs
+from tests.support.releases import has, needs
 from tests.support.tpu import MetricsServer, add_chips
 
 pytestmark = pytest.mark.heavy
@@ -117,7 +117,7 @@ def test_keras_cells(start):
     kernel.run("slow = slow_set(0.5)")  # tracing its `map` can take as long as the loop
     for code, name in [
         ("fit(batches(0.3))", "your generator `batches`"),
-        ("fit(Batches(0.3))", "`Batches.__getitem__`"),
+        ("fit(Batches(0.3))", "`Batches.__getitem__`" if has("keras", "3") else "`__getitem__`"),
         ("for _, x in zip(timer(), slow): model(x)", "the `tf.data` iterator"),
     ]:
         cell, found = judge(kernel, STARVED, code)
