@@ -19,7 +19,7 @@ from accel_magic.frameworks.framework import (
     Framework,
     ReadVariables,
 )
-from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind, stored
+from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind, stand_in_address, stored
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST, Allocator, Counter
@@ -91,9 +91,11 @@ def _contents(array: Any) -> Contents:
     size = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize
     offloaded = "host" in (sharding.memory_kind or "")
     devices = sorted(HOST if offloaded else _device_id(d) for d in sharding.addressable_devices)
-    # Negative numbers stand in for the addresses, and are no other object's.
     return Contents(
-        [Block(-id(array) * 256 - n, device, size, "arrays") for n, device in enumerate(devices)]
+        [
+            Block(stand_in_address(array, n), device, size, "arrays")
+            for n, device in enumerate(devices)
+        ]
     )
 
 

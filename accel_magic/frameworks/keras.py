@@ -41,5 +41,6 @@ FRAMES = FrameSigns(
 KINDS = {
     "keras.Layer": Kind("model", "model"),
     "keras.BaseOptimizer": Kind("optimizer", "optimizer"),
+    "keras._BaseOptimizer": Kind("optimizer", "optimizer"),
     "tf_keras.Layer": Kind("model", "model"),
 }

@@ -52,6 +52,11 @@ OPAQUE = Kind("object", "object", lambda _: Contents())
 UNSIZED = Kind("object", "object", lambda _: Contents(unsized=True))
 
 
+def stand_in_address(owner: object, part: int = 0) -> int:
+    """For memory whose address is unknown. Negative, so that no borrowed block lies inside it."""
+    return -id(owner) * 256 - part
+
+
 def stride(length: int) -> int:
     """Odd, so that it does not fall in step with pairs."""
     return -(-length // MOST_SAMPLED) | 1

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from accel_magic.frameworks.framework import Counters, Framework
-from accel_magic.frameworks.kinds import Block, Contents, Kind, stored
+from accel_magic.frameworks.kinds import Block, Contents, Kind, stand_in_address, stored
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST, Allocator, Counter
@@ -94,7 +94,7 @@ def _contents(array: object) -> Contents:
     size = _get(array, "nbytes")
     if size > _memory().get_active_memory():
         return Contents()
-    return Contents([Block(id(array) + 1, _device(), size, "arrays")])
+    return Contents([Block(stand_in_address(array), _device(), size, "arrays")])
 
 
 def _layout(array: object) -> Layout:

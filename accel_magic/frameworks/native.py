@@ -9,7 +9,16 @@ import ctypes
 import sys
 from typing import Any
 
-from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind, lineage, name_of, stored
+from accel_magic.frameworks.kinds import (
+    OPAQUE,
+    Block,
+    Contents,
+    Kind,
+    lineage,
+    name_of,
+    stand_in_address,
+    stored,
+)
 from accel_magic.model.readings import HOST
 
 _PIXEL_BYTES = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16L": 2, "I;16B": 2, "I;16N": 2}  # else 4
@@ -22,7 +31,7 @@ _DRAWN_FROM = ("ndarray", "Path", "Artist", "list")
 
 
 def _in_c(owner: object, size: int, role: str) -> list[Block]:
-    return [Block(id(owner) + 1, HOST, size, role)]
+    return [Block(stand_in_address(owner), HOST, size, role)]
 
 
 def _image(image: object) -> Contents:

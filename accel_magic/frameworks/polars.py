@@ -9,7 +9,15 @@ import ctypes
 from collections.abc import Iterator
 from typing import Any
 
-from accel_magic.frameworks.kinds import Block, Contents, Kind, lineage, name_of, stored
+from accel_magic.frameworks.kinds import (
+    Block,
+    Contents,
+    Kind,
+    lineage,
+    name_of,
+    stand_in_address,
+    stored,
+)
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST
 
@@ -67,7 +75,7 @@ def _column(column: Any) -> Contents:
     if not _exported_in_place(dtype := column.dtype()):
         if name_of(type(dtype)) == "Object":
             return Contents(unsized=True)
-        return Contents([Block(id(column) + 1, HOST, column.estimated_size(), "arrays")])
+        return Contents([Block(stand_in_address(column), HOST, column.estimated_size(), "arrays")])
     if (count := column.n_chunks()) > 1:
         return Contents((), column.get_chunks(), count)
     array, schema = _Array(), _Schema()

@@ -17,7 +17,7 @@ from accel_magic.frameworks.framework import (
     Framework,
     ReadVariables,
 )
-from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind, stored
+from accel_magic.frameworks.kinds import OPAQUE, Block, Contents, Kind, stand_in_address, stored
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST, Allocator, Counter
@@ -92,7 +92,7 @@ def _device_id(name: str) -> DeviceId:
 
 def _block(owner: object, layout: Layout, device: str, role: str) -> Contents:
     size = math.prod(layout.shape) * (layout.item_bytes or 0)
-    return Contents([Block(id(owner) + 1, _device_id(device), size, role)])
+    return Contents([Block(stand_in_address(owner), _device_id(device), size, role)])
 
 
 def _tensor_layout(tensor: Any) -> Layout:

@@ -19,6 +19,7 @@ from accel_magic.frameworks.kinds import (
     lineage,
     name_of,
     namespace_of,
+    stand_in_address,
 )
 from accel_magic.model.holders import Layout
 from accel_magic.model.readings import HOST
@@ -46,7 +47,7 @@ def _blocks(tensor: object, role: str) -> list[Block]:
         return []
     if device.type == "xla":  # it has no storage to look at
         size = math.prod(_get(tensor, "shape")) * _get(tensor, "element_size")()
-        return [Block(_get(tensor, "_cdata"), device_id(device), size, role)]
+        return [Block(-_get(tensor, "_cdata"), device_id(device), size, role)]
     if _get(tensor, "layout") is not torch.strided:
         blocks = []
         for part in _SPARSE_PARTS:
@@ -80,7 +81,7 @@ def _tensor_in_use(tensor: object) -> Contents:
     with torch._C.DisableTorchFunction():
         blocks = _blocks(tensor, _role(tensor)) if _get(tensor, "layout") is torch.strided else []
         if not _get(tensor, "is_leaf"):
-            blocks.append(Block(id(tensor) + 1, HOST, _NODE_BYTES, GRAPHS))
+            blocks.append(Block(stand_in_address(tensor), HOST, _NODE_BYTES, GRAPHS))
     return Contents(blocks)
 
 
@@ -129,7 +130,7 @@ def _graph_node(kind: type) -> Kind | None:
 
 def _node(inputs: Any, saved: Sequence[Any], node: object) -> Contents:
     torch = sys.modules["torch"]
-    blocks = [Block(id(node) + 1, HOST, _NODE_BYTES, GRAPHS)]
+    blocks = [Block(stand_in_address(node), HOST, _NODE_BYTES, GRAPHS)]
     children = [earlier for earlier, _ in inputs.__get__(node) if earlier is not None]
     for descriptor in saved:
         with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():  # freed already
