@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from accel_magic.arguments import SHELL_COMMANDS, ArgumentsError, parse
-from accel_magic.diagnose.logs import UnreadableError, explain_file
+from accel_magic.diagnose.logs import explain_file
+from accel_magic.diagnose.notebooks import UnreadableError
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.monitor.doctor import examine
 from accel_magic.monitor.monitor import Monitor

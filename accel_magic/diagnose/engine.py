@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from accel_magic.diagnose import excerpts, index, rules, signs, text
 from accel_magic.diagnose.findings import Finding, word
+from accel_magic.diagnose.json_logs import unwrapped
 from accel_magic.diagnose.rule import Match, Rank, Rule
 from accel_magic.diagnose.setup import on_amd
 from accel_magic.diagnose.setup.fitting import fitted
@@ -103,7 +104,8 @@ def _in_pieces(chain: Iterable[Evidence]) -> Iterator[Evidence]:
     for evidence in chain:
         whole = evidence.failure.text
         for piece in [whole] if len(whole) < 2**21 else text.in_pieces([whole]):
-            yield replace(evidence, failure=replace(evidence.failure, text=piece))
+            printed = unwrapped(piece) if evidence.failure.origin == "text" else piece
+            yield replace(evidence, failure=replace(evidence.failure, text=printed))
 
 
 def _worth(hit: Hit) -> tuple[int, bool, int]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import itertools
-import json
+import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import IO, Any
+from typing import IO
 
-from accel_magic.diagnose.engine import diagnose, diagnose_stream
-from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
+from accel_magic.diagnose.engine import diagnose_stream
+from accel_magic.diagnose.notebooks import UnreadableError, explain_notebook
+from accel_magic.model.diagnosis import Diagnosis
+from accel_magic.model.units import MIB, format_bytes
 
+LARGEST_NOTEBOOK_BYTES = 256 * MIB
 _CHUNK_BYTES = 2**18
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -25,21 +28,49 @@ _PACKED = (b"\x89PNG", b"\x1f\x8b", b"PK\x03\x04", b"\x7fELF", b"%PDF", b"\xff\x
 _NOTEBOOK_START = re.compile(r'\ufeff?\s*\{\s*"(?:cells|nbformat|metadata)"\s*:')
 
 
-class UnreadableError(ValueError):
-    pass
-
-
 def explain_file(file: IO[bytes], *, is_notebook: bool = False) -> list[Diagnosis]:
-    """A notebook is explained cell by cell, and each diagnosis has its `cell` among its facts."""
-    chunks = _decoded(file)
+    """A log is streamed. A notebook is loaded whole, and so has a limit."""
+    counted = _Counted(file)
+    chunks = _decoded(counted)
     first = next(chunks)
     chunks = itertools.chain([first], chunks)
-    if is_notebook or (_NOTEBOOK_START.match(first) and '"cell_type"' in first):
-        return _explain_notebook("".join(chunks))
-    return diagnose_stream(chunks)
+    if not (is_notebook or (_NOTEBOOK_START.match(first) and '"cell_type"' in first)):
+        return diagnose_stream(chunks)
+    counted.limit_to(LARGEST_NOTEBOOK_BYTES)
+    try:
+        return explain_notebook("".join(chunks))
+    except MemoryError:
+        raise UnreadableError("there is not enough memory here to load it") from None
 
 
-def _decoded(file: IO[bytes]) -> Iterator[str]:
+class _Counted:
+    """A file that refuses to be read past a limit: at once, unless it is a pipe."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._read_bytes = 0
+        self._limit: int | None = None
+
+    def limit_to(self, limit: int) -> None:
+        self._limit = limit
+        with contextlib.suppress(OSError):
+            self._check(os.fstat(self._file.fileno()).st_size)
+
+    def read(self, size: int) -> bytes:
+        chunk = self._file.read(size)
+        self._read_bytes += len(chunk)
+        self._check(self._read_bytes)
+        return chunk
+
+    def _check(self, size: int) -> None:
+        if self._limit and size > self._limit:
+            raise UnreadableError(
+                f"it is over {format_bytes(self._limit)}, our limit for a notebook;"
+                " save the failing cell's output as text, and explain that"
+            )
+
+
+def _decoded(file: _Counted) -> Iterator[str]:
     head = file.read(_CHUNK_BYTES)
     decoder = codecs.getincrementaldecoder(_encoding(head))(errors="replace")
     text = decoder.decode(head)
@@ -62,31 +93,3 @@ def _encoding(head: bytes) -> str:
     if max(even, odd) > len(head) / 3 and min(even, odd) < len(head) / 50:
         return "utf-16-be" if even > odd else "utf-16-le"
     return "utf-8"
-
-
-def _explain_notebook(text: str) -> list[Diagnosis]:
-    try:
-        cells = [
-            (cell.get("execution_count"), [_failure(output) for output in cell.get("outputs", ())])
-            for cell in json.loads(text.lstrip("\ufeff"))["cells"]
-        ]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise UnreadableError("it is not a valid notebook (nbformat 4)") from None
-    found = []
-    for position, (count, failures) in enumerate(cells, 1):
-        errors = [failure for failure in failures if failure.origin == "exception"]
-        printed = Failure(
-            "".join(f.text for f in failures if f.origin == "output"), origin="output"
-        )
-        for diagnosis in diagnose(map(Evidence, [*errors, printed]))[:1]:
-            facts = {**diagnosis.facts, "cell": position, "execution_count": count}
-            found.append(replace(diagnosis, facts=facts))
-    return found
-
-
-def _failure(output: Any) -> Failure:
-    if output["output_type"] == "error":
-        # The traceback has the errors behind this one too.
-        lines = [*output.get("traceback", ()), f"{output['ename']}: {output['evalue']}"]
-        return Failure("\n".join(lines), origin="exception")
-    return Failure("".join(output.get("text", "")), origin="output")

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from accel_magic import explain
 from accel_magic.diagnose.engine import RULES
-from accel_magic.diagnose.logs import UnreadableError, explain_file
+from accel_magic.diagnose.logs import explain_file
+from accel_magic.diagnose.notebooks import UnreadableError
 from accel_magic.diagnose.rule import Rank
 from accel_magic.diagnose.text import in_pieces
 from tests.support.kernel import ROOT
