@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from accel_magic.diagnose import excerpts, index, rules, signs, text
+from accel_magic.diagnose import excerpts, forecasts, index, rules, signs, text
 from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.json_logs import unwrapped
+from accel_magic.diagnose.mentions import without_mentions
 from accel_magic.diagnose.rule import Match, Rank, Rule
 from accel_magic.diagnose.setup import on_amd
 from accel_magic.diagnose.setup.fitting import fitted
@@ -46,10 +47,14 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
     best: dict[str, _Found] = {}
     raised: dict[str, Rank] = {}
     broken_in: set[str] = set()
+    unfulfilled: dict[str, _Found] = {}
     for order, evidence in enumerate(_in_pieces(chain)):
         failure = evidence.failure
         for hit in _hits(evidence):
             code = hit.match.finding.code
+            if hit.sign.foresees and not forecasts.may_have_come_true(hit.sign, failure):
+                unfulfilled.setdefault(code, _Found(hit, evidence, order))
+                continue
             if failure.origin == "exception":
                 raised[code] = max(hit.sign.rank, raised.get(code, hit.sign.rank))
             if hit.sign.breaks_context:
@@ -58,6 +63,9 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
                 broken_in.add("output" if relayed else failure.origin)
             if code not in best or _worth(hit) > _worth(best[code].hit):
                 best[code] = _Found(hit, evidence, order)
+
+    if any(found.hit.sign.rank is not Rank.WARNING for found in best.values()):
+        best = unfulfilled | best  # something did go wrong
 
     def precedence(found: _Found) -> tuple[bool, int, int, float]:
         # What was printed may have been dealt with, so it can explain only a vague exception.
@@ -130,6 +138,7 @@ def _hits(evidence: Evidence) -> Iterator[Hit]:
                 if sign.anchor in anchors and (bare_words_count or not sign.line)
             ]
             lined = text.without_quoted_source(text.without_our_own(reading, RULES))
+            lined = without_mentions(lined)
             flat = " ".join(lined.split())
             hits = (
                 signs.find(rule, sign, lined, flat, failure.location) for rule, sign in candidates

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from accel_magic.diagnose.engine import diagnose
-from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
+from accel_magic.model.diagnosis import Diagnosis, Ending, Evidence, Failure
 
 MOST_CELLS = 10_000  # with text or an error among their outputs
 
@@ -43,7 +43,10 @@ def _failures(outputs: Any) -> list[Failure]:
     valid = [o for o in outputs if isinstance(o, dict)] if isinstance(outputs, list) else []
     errors = [_error(output) for output in valid if output.get("output_type") == "error"]
     printed = "".join(part for output in valid for part in _strings(output.get("text")))
-    return [*errors, Failure(printed, origin="output")] if printed else errors
+    ending: Ending = "failed" if errors else "finished"
+    if any(output.get("ename") == "KeyboardInterrupt" for output in valid):
+        ending = "interrupted"
+    return [*errors, Failure(printed, origin="output", ending=ending)] if printed else errors
 
 
 def _error(output: dict[str, Any]) -> Failure:

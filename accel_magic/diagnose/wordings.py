@@ -32,6 +32,8 @@ PRINTED_BY = (
     r"|(?P<_jax>jaxlib|JaxRuntimeError)|(?P<_tensorflow>(?<!org_)tensorflow[./]|implicit init)"
     r"|(?P<framework>cupy|numba|catboost|xgboost|onnxruntime|bitsandbytes)).{0,200})?"
 )
+# Packages that add operations to PyTorch, and have builds with no code for a GPU.
+EXTENSIONS = r"(?:torchvision|torchaudio|xformers|fbgemm|pyg)"
 # PyTorch's warning and TensorFlow's log line, after which both use the CPU.
 CARRIES_ON = r"CUDA initialization: |failed call to cuInit"
 # TensorFlow's two lines on the driver's version, which come before its verdict on them.

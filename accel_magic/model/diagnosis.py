@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from accel_magic.model.changes import Change
     from accel_magic.model.checked import Checked
     from accel_magic.model.workload import Workload
+Ending = Literal["finished", "failed", "interrupted"]
 
 
 class Location(NamedTuple):
@@ -64,6 +65,7 @@ class Failure:
     framework: str | None = None  # the package that raised it
     files: tuple[str, ...] = ()  # of its traceback
     system: System | None = None  # as its paths show; the engine fills it in
+    ending: Ending | None = None  # of the cell that printed it
 
 
 class Handover(NamedTuple):

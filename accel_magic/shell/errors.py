@@ -14,7 +14,7 @@ from accel_magic.diagnose import catalogue
 from accel_magic.diagnose.follow_on import follow_on_error
 from accel_magic.diagnose.memory.pressure import explain_guard
 from accel_magic.model.cells import cell_label
-from accel_magic.model.diagnosis import Diagnosis, Failure, Location
+from accel_magic.model.diagnosis import Diagnosis, Ending, Failure, Location
 from accel_magic.model.holders import Growth
 from accel_magic.model.units import MIB
 from accel_magic.monitor.history import Entry
@@ -40,6 +40,12 @@ def _last_error() -> BaseException | None:
 def _last_error_identity() -> tuple[int, int]:
     # The old error is still alive when the next is made, so the two never share an id.
     return id(_last_error()), id(vars(sys).get("last_traceback"))
+
+
+def _ending(error: BaseException | None) -> Ending:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    return "finished" if error is None else "failed"
 
 
 class Errors:
@@ -170,9 +176,8 @@ class Errors:
         if printed:
             # After the exception, which wins a tie: what was printed may have been dealt with.
             location = failures[0].location if failures else None
-            failures.append(
-                Failure(printed, location, origin="output", may_be_data=not ran_program)
-            )
+            output = Failure(printed, location, origin="output", may_be_data=not ran_program)
+            failures.append(replace(output, ending=_ending(error)))
         return failures
 
     def _follow_on(self, failures: list[Failure]) -> Diagnosis | None:

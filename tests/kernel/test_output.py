@@ -164,3 +164,10 @@ def test_only_this_kernels_own_error_asks_for_a_restart(kernel):
     for code in (f"print({message!r}); bytearray(2**60)", f"raise OSError({relayed!r})"):
         assert "restart_needed" not in kernel.execute(code).diagnoses[0]["facts"]
     assert "help: restart the kernel" in kernel.execute(f"raise OSError({message!r})").text
+
+
+def test_a_warning_of_a_hang_is_explained_only_once_the_cell_is_interrupted(kernel):
+    warns = "print('RuntimeWarning: os.fork() is incompatible with multithreaded code')\n"
+    assert codes(kernel.run(warns)) == []
+    assert codes(kernel.execute(f"{warns}1 / 0")) == []
+    assert codes(kernel.execute(f"{warns}raise KeyboardInterrupt")) == ["fork-after-init"]

@@ -68,3 +68,29 @@ def test_a_saved_log_reads_like_a_clean_one(rule):
             variants += ["\n".join(f"> {part}" for part in by_word), "\n".join(by_column)]
         for text in variants:
             assert first(text) == first(sign.example), text
+
+
+# The characters in each code's patterns of over 200. Lower a figure when you can; never raise one.
+LONG_PATTERNS = {
+    "collective-failure": 265,
+    "cpu-only-build": 2007,
+    "device-mismatch": 3017,
+    "device-oom": 3174,
+    "driver-too-old": 4990,
+    "hardware-fault": 414,
+    "host-oom": 3381,
+    "library-missing": 19490,
+    "library-version-mismatch": 2135,
+    "no-device": 14253,
+    "process-died": 5499,
+    "tpu-unreachable": 3090,
+    "unsupported-architecture": 6584,
+    "unsupported-cpu": 3918,
+    "unsupported-op": 972,
+}
+
+
+@each_rule
+def test_no_pattern_is_added_to_the_long_ones_or_grows(rule):
+    sizes = [len(p) for s in rule.signs for p in (s.then, s.before, s.near, s.unless, s.line)]
+    assert sum(size for size in sizes if size > 200) <= LONG_PATTERNS.get(rule.code, 0)

@@ -1,7 +1,7 @@
-"""device-unused: a verdict on a running cell, from `diagnose/speed`. No message shows it."""
+"""device-unused: a verdict on a running cell, from `diagnose/speed`, or a library's warning."""
 
 from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rule
+from accel_magic.diagnose.rule import Rank, Rule, Sign
 
 RULE = Rule(
     Finding(
@@ -22,5 +22,19 @@ RULE = Rule(
             "in TensorFlow on a TPU, build the model inside a `TPUStrategy` scope, unless it is"
             " `tensorflow-cpu`, as on Kaggle: there use Keras on JAX",
         ),
-    )
+    ),
+    signs=(
+        Sign(
+            "is passed to the `Pipeline` object",
+            "Hardware accelerator e.g. GPU is available in the environment, but no `device`"
+            " argument is passed to the `Pipeline` object. Model will be on CPU.",
+            "transformers 4.44, pipelines/base.py",
+            before="no `device` argument ",
+            rank=Rank.WARNING,
+            cause="not-placed",
+            title="this pipeline runs on the CPU, though there is a GPU",
+            fixes=("pass `device=0` to `pipeline(...)`, and run the cell again",),
+        ),
+    ),
+    near_misses=("Device set to use cuda:0",),
 )

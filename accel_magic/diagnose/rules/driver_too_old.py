@@ -151,6 +151,7 @@ RULE = Rule(
             example="The NVIDIA driver's CUDA version is 12.4 which is older than the ptxas CUDA"
             " version (12.6.77).",
             source="XLA, public bug reports",
+            foresees="error",
         ),
         Sign(
             "unsatisfied condition: cuda",
@@ -186,6 +187,7 @@ RULE = Rule(
             title="the NVIDIA driver is older than the CUDA toolkit that cuDF uses",
             example="with CUDA driver version (12, 1) requires minor version compatibility",
             source="RAPIDS cuDF, public bug reports",
+            foresees="error",
         ),
         Sign(
             "CUDA Toolkit is newer than CUDA driver",
@@ -193,6 +195,7 @@ RULE = Rule(
             title="the NVIDIA driver is older than the CUDA toolkit that Numba uses",
             example="UserWarning: CUDA Toolkit is newer than CUDA driver.",
             source="RAPIDS cuDF, public bug reports",
+            foresees="error",
         ),
         Sign(
             "container was built for NVIDIA Driver Release",

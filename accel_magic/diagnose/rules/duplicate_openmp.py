@@ -77,6 +77,7 @@ RULE = Rule(
             example="RuntimeWarning: Found Intel OpenMP ('libiomp') and LLVM OpenMP ('libomp')"
             " loaded at the same time.",
             source="threadpoolctl, its source",
+            foresees="error",
         ),
     ),
     near_misses=(

@@ -145,6 +145,7 @@ RULE = Rule(
             title="a process was forked while JAX was running, and may hang",
             finding="This is harmless if the workers finish and never use JAX.",
             fixes=("if a data loader hangs, pass `num_workers=0`", _SPAWN),
+            foresees="hang",
         ),
         _likely(
             "Failed setting context: CUDA_ERROR_NOT_INIT",

@@ -262,6 +262,7 @@ RULE = Rule(
             title="the GPU's record of its own settings and faults is damaged",
             finding="The card often goes on working.",
             fixes=("tell whoever runs the machine",),
+            foresees="error",
         ),
         Sign(
             "Core halted unexpectedly",

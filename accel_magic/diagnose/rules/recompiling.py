@@ -11,6 +11,7 @@ from accel_magic.diagnose.rule import Rank, Rule, Sign
 _SHAPES = "keep shapes the same: pad inputs to a few fixed lengths, and drop a short last batch"
 _ONCE = "create the compiled function or the model once, outside the loop"
 _TENSORS = "pass values that change as tensors, not as Python numbers"
+_SELDOM = r"\b\d out of the last \d{3,} calls"
 _warning = partial(Sign, rank=Rank.WARNING)
 _xla = partial(
     _warning,
@@ -38,6 +39,7 @@ RULE = Rule(
         _warning(
             "triggered tf.function retracing",
             before=r"make_predict_function\..{1,120}",
+            unless=_SELDOM,
             title="Keras's `predict` keeps building its graph again",
             finding="It does so for each new model and each new shape. The results are correct.",
             fixes=(
@@ -52,6 +54,7 @@ RULE = Rule(
         _warning(
             "triggered tf.function retracing",
             before=r"(?:(?P<_traced>\d+) out of the last (?P<_calls>\d+) calls to .{1,250})?",
+            unless=_SELDOM,
             title="TensorFlow keeps tracing the same function again",
             finding="{_traced} of its last {_calls} calls built a new graph. That costs time, but"
             " the results are correct.",
@@ -116,6 +119,7 @@ RULE = Rule(
         ),
     ),
     near_misses=(
+        "5 out of the last 400 calls to <function step> triggered tf.function retracing.",
         "Compiled cluster using XLA! This line is logged at most once for the lifetime of"
         " the process.",
         "[0/1] [__recompiles] Recompiling function step in /content/train.py:40",

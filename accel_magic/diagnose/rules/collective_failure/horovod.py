@@ -16,6 +16,7 @@ SIGNS = (
         rank=Rank.WARNING,
         title="some workers are still waiting for the others",
         fixes=(_EARLIER, "make every worker run the same number of batches"),
+        foresees="hang",
     ),
     Sign(
         ", but another rank ",

@@ -13,7 +13,7 @@ from accel_magic.diagnose.setup.installs import (
     JAX_TPU,
     TENSORFLOW_CUDA,
 )
-from accel_magic.diagnose.wordings import vendor_named
+from accel_magic.diagnose.wordings import EXTENSIONS, vendor_named
 
 _torch = build("torch", "PyTorch", TORCH_INSTALL, TORCH_INSTEAD)
 _jax = build(
@@ -87,6 +87,21 @@ SIGNS = (
         "with arguments from the 'CUDA' backend",
         before=r"'aten::empty(?:_strided|\.memory_format)' ",
         example="Could not run 'aten::empty_strided' with arguments from the 'CUDA' backend.",
+    ),
+    Sign(
+        "' with arguments from the 'CUDA' backend",
+        before=rf"Could not run '(?P<_package>{EXTENSIONS})::\w+",
+        title="this build of `{_package}` has no GPU operations",
+        fixes=(
+            install(
+                "uninstall `{_package}`, install it with `torch` in one command from the same CUDA"
+                " index, and restart"
+            ),
+            "or run that one step on the CPU, and move its result back",
+        ),
+        example="NotImplementedError: Could not run 'torchvision::roi_align' with arguments from"
+        " the 'CUDA' backend.",
+        source="PyTorch 2.13, ATen/core/dispatch/OperatorEntry.cpp",
     ),
     _other_device(
         "Torch not compiled with",

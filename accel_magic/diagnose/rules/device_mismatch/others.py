@@ -137,6 +137,7 @@ SIGNS = (
         rank=Rank.WARNING,
         title="the prompt is not on the model's device",
         fixes=(Fix(FixKind.MOVE, "move it with `inputs = inputs.to(model.device)`"),),
+        foresees="error",
     ),
     Sign(
         "DMatrix due to mismatched devices",
@@ -255,5 +256,14 @@ SIGNS = (
             'load it with `device_map={"": accelerate.PartialState().local_process_index}`',
             "or show one card only, with `CUDA_VISIBLE_DEVICES`, then restart the kernel",
         ),
+    ),
+    Sign(
+        "Memory kinds passed to jax.jit does not match",
+        "ValueError: Memory kinds passed to jax.jit does not match memory kind on the respective"
+        " arg. Got jit memory kind: device, arg memory kind: pinned_host",
+        "JAX 0.10.2, _src/pjit.py",
+        then=r".{1,80} kind: (?!None)(?P<_wanted>\w+), arg memory kind: (?!None)(?P<_given>\w+)",
+        title="a function compiled for `{_wanted}` memory was given an array in `{_given}`",
+        fixes=("move it first, with `jax.device_put(x, sharding)` and the function's sharding",),
     ),
 )

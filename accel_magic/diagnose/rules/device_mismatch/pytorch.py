@@ -92,6 +92,12 @@ SIGNS = (
         then=r"(?P<_one>CPU|CUDA) but got backend (?P<_other>CPU|CUDA)",
     ),
     _pair(
+        "xpected backend ",
+        "RuntimeError: expected backend CPU and dtype Long but got backend CUDA and dtype Long",
+        "PyTorch 1.1, ATen/native/TensorIterator.cpp",
+        then=r"(?P<_one>CPU|CUDA) and dtype \w+ but got backend (?!(?P=_one))(?P<_other>CPU|CUDA)",
+    ),
+    _pair(
         "xpected object of device type ",
         (
             "RuntimeError: Expected object of device type cuda but got device type cpu for"

@@ -175,6 +175,7 @@ SIGNS = (
         example="[TRT] [W] Requested amount of GPU memory (8589934592 bytes) could not be"
         " allocated.",
         source="TensorRT, public bug reports",
+        foresees="error",
     ),
     _says(
         "Insufficient Memory (IOAF code",

@@ -233,4 +233,48 @@ SIGNS = (
         " out of memory)",
         source="Faiss in older releases, public bug reports",
     ),
+    *(
+        Sign(
+            f"[{function}] Unable to allocate ",
+            then=REQUESTED,
+            title="MLX had no room for {requested_bytes} more",
+            fixes=(SMALLER_BATCH, "load the model in float16, or quantized", START_AFRESH),
+            example=f"RuntimeError: [{function}] Unable to allocate 67108864 bytes.",
+            source=source,
+        )
+        for function, source in (
+            ("malloc_or_wait", "MLX 0.0, mlx/allocator.cpp"),
+            ("malloc", "MLX 0.31, mlx/backend/metal/allocator.cpp"),
+        )
+    ),
+    Sign(
+        "[metal::malloc] Resource limit (",
+        then=r"\d+\) exceeded",
+        title="MLX holds more arrays than the Mac's GPU allows at once",
+        finding="The limit is on their number. A result that is not evaluated keeps its inputs.",
+        fixes=("call `mx.eval` at each step on all that the loop keeps", START_AFRESH),
+        example="RuntimeError: [metal::malloc] Resource limit (499000) exceeded.",
+        source="MLX 0.31, mlx/backend/metal/allocator.cpp",
+    ),
+    Sign(
+        "greater than the recommended max working set size",
+        rank=Rank.WARNING,
+        foresees="error",
+        title="the model takes more memory than the Mac's GPU should use",
+        fixes=("use a smaller or more quantized model, or a shorter context",),
+        example="warning: current allocated size is greater than the recommended max working set"
+        " size",
+        source="llama.cpp of January 2024, ggml-metal.m",
+    ),
+    Sign(
+        "ot enough free memory on device ",
+        then=r"\d(?:.{1,60}needed=(?P<requested_bytes>\d+), free=(?P<free_bytes>\d+))?",
+        rank=Rank.WEAK,
+        title=GPU_FULL,
+        finding=ASKED_AND_FREE,
+        fixes=(LESS_DATA, START_AFRESH),
+        example="Not enough free memory on device 0 to run kneighbors. needed=4294967296,"
+        " free=1073741824",
+        source="cuML of May 2019, its nearest neighbours",
+    ),
 )

@@ -133,6 +133,7 @@ SIGNS = (
         example="I cuda_driver.cc:775] failed to allocate 7.00G (7516192768 bytes) from device:"
         " CUDA_ERROR_OUT_OF_MEMORY: out of memory",
         source="TensorFlow, public bug reports",
+        foresees="error",
     ),
     Sign(
         "Out of memory while trying to allocate",
@@ -167,6 +168,7 @@ SIGNS = (
         example="W hlo_rematerialization.cc:2941] Can't reduce memory use below 10.50GiB by"
         " rematerialization; only reduced to 19.25GiB",
         source="XLA, public bug reports",
+        foresees="error",
     ),
     Sign(
         "memory in memory space hbm",

@@ -78,6 +78,7 @@ SIGNS = (
         example="E cuda_driver.cc:796] failed to alloc 2147483648 bytes on host:"
         " CUDA_ERROR_OUT_OF_MEMORY",
         source="TensorFlow, public bug reports",
+        foresees="error",
     ),
     Sign(
         "Out of memory allocating ",

@@ -207,4 +207,34 @@ SIGNS = (
         example="RuntimeError: Failed to auto-detect CUDA root directory.",
         source="CuPy, source and public reports",
     ),
+    Sign(
+        "Could not find the bitsandbytes CUDA binary",
+        rank=Rank.WARNING,
+        title="this bitsandbytes has no library for PyTorch's version of CUDA",
+        fixes=(BITSANDBYTES,),
+        example="Could not find the bitsandbytes CUDA binary at PosixPath('/env/bitsandbytes')",
+        source="bitsandbytes 0.45, cextension.py",
+    ),
+    Sign(
+        "Could not load bitsandbytes native library",
+        rank=Rank.WARNING,
+        title="bitsandbytes could not load its compiled library",
+        fixes=(BITSANDBYTES, PATH),
+        example="Could not load bitsandbytes native library: invalid ELF header",
+        source="bitsandbytes 0.45, cextension.py",
+    ),
+    Sign(
+        "Cannot find a working triton installation",
+        title="`torch.compile` needs Triton for a GPU, and found none that works",
+        fixes=(
+            "run the model without `torch.compile`",
+            needing(
+                install("or install the `triton` release that `%pip check` names, and restart"),
+                systems=LINUX,
+                instead={"windows": "or install the `triton-windows` made for your `torch`"},
+            ),
+        ),
+        example="TritonMissing: Cannot find a working triton installation.",
+        source="PyTorch 2.13, torch/_inductor/exc.py",
+    ),
 )

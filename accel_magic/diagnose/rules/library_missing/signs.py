@@ -208,6 +208,7 @@ SIGNS = (
         "Can't find libdevice directory",
         rank=Rank.WARNING,
         example="Can't find libdevice directory /opt/cuda/nvvm/libdevice.",
+        foresees="error",
     ),
     _compiler(
         "find a suitable version of ptxas",

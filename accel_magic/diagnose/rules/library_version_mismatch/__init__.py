@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from accel_magic.diagnose.findings import Finding, install
 from accel_magic.diagnose.rule import Rule
-from accel_magic.diagnose.rules.library_version_mismatch import checks, extensions, nvidia
+from accel_magic.diagnose.rules.library_version_mismatch import (
+    checks,
+    extensions,
+    interfaces,
+    nvidia,
+)
 from accel_magic.diagnose.rules.library_version_mismatch.common import DOCTOR, SHADOWED
 from accel_magic.diagnose.rules.library_version_mismatch.resolve import resolve
 
@@ -32,7 +37,7 @@ RULE = Rule(
             DOCTOR,
         ),
     ),
-    signs=(*nvidia.SIGNS, *extensions.SIGNS, *checks.SIGNS),
+    signs=(*nvidia.SIGNS, *extensions.SIGNS, *checks.SIGNS, *interfaces.SIGNS),
     near_misses=(
         "RuntimeError: this no longer requires CUDA 11.8 or later",
         "Note: this kernel requires CUDA 12.1 or later",
@@ -43,6 +48,13 @@ RULE = Rule(
         "Pin the wheel to avoid a cuDNN version mismatch on the cluster",
         "does not match the version torch was compiled with 12.1 but since the APIs are compatible",
         "Loaded cuDNN version 8902",
+        "ModuleNotFoundError: No module named 'triton'",
+        "ModuleNotFoundError: No module named 'tritonclient.http'",
+        "ModuleNotFoundError: No module named 'triton.language'; 'triton' is not a package",
+        "ImportError: cannot import name 'Dataloader' from 'torch.utils.data'",
+        "AttributeError: module 'triton.language' has no attribute 'lod'. Did you mean: 'load'?",
+        "AttributeError: module 'torch' has no attribute 'tensr'",
+        "NotFoundError: Op type not registered 'CaseFoldUTF8' in binary running on laptop.",
         "ImportError: /env/lib/libssl.so.3: undefined symbol: EVP_md2",
         "unable to load libtensorflow_io_plugins.so: undefined symbol: _ZN3tsl6StatusC1Ev",
     ),

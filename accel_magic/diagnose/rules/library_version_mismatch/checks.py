@@ -20,6 +20,7 @@ from accel_magic.diagnose.wordings import LEAD, raised
 _differs = partial(
     wrong_nvidia,
     rank=Rank.WARNING,
+    foresees="error",
     title="`{library}` is not the version that this framework was built with",
     finding="Version {loaded_version} was loaded in place of {expected_version}. A small"
     " difference is often harmless.",
@@ -125,6 +126,7 @@ SIGNS = (
         then=rf"(?: - {EXPECTED} is the minimum)?",
         rank=Rank.WARNING,
         example="CUDA Toolkit 10.2 is unsupported by Numba - 11.2 is the minimum required version.",
+        foresees="error",
     ),
     wrong_cudnn(
         "Mixed dnn version. The header",

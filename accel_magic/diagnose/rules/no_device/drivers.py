@@ -310,6 +310,7 @@ SIGNS = (
         finding="On a machine with no NVIDIA GPU this is harmless.",
         example="UserWarning: Can't initialize NVML",
         source="PyTorch, torch/cuda/__init__.py",
+        foresees="error",
     ),
     Sign(
         "PLATFORM_NOT_FOUND_KHR",

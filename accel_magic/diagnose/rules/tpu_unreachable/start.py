@@ -155,6 +155,7 @@ SIGNS = (
         fixes=("on a TPU with several hosts, run the same program on all of them", AGAIN),
         example="TPU backend initialization is taking more than 60.0 seconds.",
         source="JAX, _src/xla_bridge.py",
+        foresees="hang",
     ),
     *(
         Sign(

@@ -144,6 +144,10 @@ SIGNS = (
         unless="continue parsing",
         example="hipErrorNoBinaryForGpu: Unable to find code object",
     ),
+    *(
+        _amd(name, example=f"aborting with error : {name}", source="ROCm 6.1, core/runtime/hsa.cpp")
+        for name in ("HSA_STATUS_ERROR_INVALID_ISA", "HSA_STATUS_ERROR_INVALID_CODE_OBJECT")
+    ),
     _amd("HIP error: invalid device function", example="HIP error: invalid device function"),
     _amd(
         "TensileLibrary",
@@ -156,6 +160,7 @@ SIGNS = (
         rank=Rank.WARNING,
         example="ptxas does not support CC 9.0",
         source="XLA, public bug reports",
+        foresees="error",
     ),
     _compiler(
         "is not defined for option 'gpu-",
@@ -176,6 +181,7 @@ SIGNS = (
         fixes=(NEWER, DOCTOR),
         example="Found GPU0 Tesla T4 which requires CUDA_VERSION >= 9000 to work properly",
         source="older PyTorch, _check_capability",
+        foresees="error",
     ),
     _torch(
         "PyTorch install supports CUDA capabilities",

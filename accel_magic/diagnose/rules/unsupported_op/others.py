@@ -276,4 +276,27 @@ SIGNS = (
             "if every operation fails so, install an `mxnet-cu*` build",
         ),
     ),
+    *(
+        Sign(
+            f"Error: {words}",
+            f"RuntimeError: {words}",
+            "Triton 3.2, backends/nvidia/compiler.py and python/src/ir.cc",
+            rank=Rank.WEAK,
+            title="Triton could not compile a kernel for this GPU",
+            finding="The compiler's own reason is printed above, or in the terminal.",
+            fixes=(
+                "on a T4 or a V100, use float16 in place of bfloat16",
+                "run without `torch.compile`, or without the library's Triton kernels",
+                "try other releases of `torch` and `triton`, installed together",
+            ),
+        )
+        for words in ("PassManager::run failed", "Internal Triton PTX codegen error")
+    ),
+    Sign(
+        "uses-fp64-math",
+        'RuntimeError: Native API returns: -996\ninvalid_kernel("uses-fp64-math")',
+        "Intel Extension for PyTorch 1.13, from its SYCL runtime",
+        before=r"invalid_kernel\(.",
+        title="this Intel GPU does not have float64",
+    ),
 )

@@ -8,6 +8,7 @@ from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.needs import sets
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_op.common import ON_CPU, UPGRADE, bfloat16
+from accel_magic.diagnose.wordings import EXTENSIONS
 
 _TORCH = "PyTorch, its library's strings"
 _REPORTS = "PyTorch, public bug reports"
@@ -134,21 +135,6 @@ SIGNS = (
         title="PyTorch has no `{_op}` for the dtype `{_dtype}`",
     ),
     Sign(
-        "Could not run 'torchvision::",
-        (
-            "NotImplementedError: Could not run 'torchvision::roi_align' with arguments"
-            " from the 'CUDA' backend."
-        ),
-        _REPORTS,
-        then=r"\w+' with arguments from the 'CUDA",
-        rank=Rank.WEAK,
-        title="this build of `torchvision` has no GPU operations",
-        fixes=(
-            "reinstall `torch` and `torchvision` in one command, from the same CUDA index",
-            ON_CPU,
-        ),
-    ),
-    Sign(
         "Could not run '",
         (
             "NotImplementedError: Could not run 'aten::mm' with arguments from the"
@@ -156,8 +142,8 @@ SIGNS = (
         ),
         _TORCH,
         then=(
-            r"(?!aten::empty)(?P<_op>[^']{1,80})' with arguments from the"
-            r" '(?P<_backend>\w*(?:CUDA|MPS|XLA|XPU|HIP|CPU)\w*)'"
+            rf"(?!aten::empty|{EXTENSIONS}::\w+'.{{21}}'CUDA')(?P<_op>[^']{{1,80}})'"
+            r" with arguments from the '(?P<_backend>\w*(?:CUDA|MPS|XLA|XPU|HIP|CPU)\w*)'"
         ),
         rank=Rank.WEAK,
         title="PyTorch has no `{_op}` for `{_backend}` tensors",
