@@ -18,6 +18,7 @@ assert sys.platform == "darwin"
 
 _RUSAGE_INFO_V4, _RUSAGE_WORDS = 4, 37  # of 64 bits, and the first two are a UUID
 _FOOTPRINT, _CHILD_ELAPSED_TIME, _LIFETIME_MAX_FOOTPRINT = 9, 17, 30
+_DISK_READ, _DISK_WRITTEN = 18, 19
 _NOTE_EXITSTATUS, _NOTE_EXIT_DETAIL, _NOTE_EXIT_MEMORY = 0x04000000, 0x02000000, 0x20000
 _PRESSURE_WARNING = 2
 
@@ -27,12 +28,23 @@ def _system() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
-def footprint(pid: int) -> OwnMemory:
-    """What Activity Monitor calls Memory: compressed, swapped and GPU pages count too."""
+def _rusage(pid: int) -> list[int]:
     usage = (ctypes.c_uint64 * _RUSAGE_WORDS)()
     if _system().proc_pid_rusage(pid, _RUSAGE_INFO_V4, usage):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return list(usage)
+
+
+def footprint(pid: int) -> OwnMemory:
+    """What Activity Monitor calls Memory: compressed, swapped and GPU pages count too."""
+    usage = _rusage(pid)
     return OwnMemory(usage[_FOOTPRINT], usage[_LIFETIME_MAX_FOOTPRINT], usage[_CHILD_ELAPSED_TIME])
+
+
+def disk_bytes(pid: int) -> int:
+    """All that it has read and written."""
+    usage = _rusage(pid)
+    return usage[_DISK_READ] + usage[_DISK_WRITTEN]
 
 
 def is_under_pressure() -> bool:

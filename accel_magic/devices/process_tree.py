@@ -129,6 +129,10 @@ class ProcessTree:
             if child.started - skew >= unix_time - 0.015
         }
 
+    def children(self) -> list[psutil.Process]:
+        """All descendants, as of the last `refresh`."""
+        return [child.process for child in self._children.values()]
+
     def cpu_seconds(self) -> float:
         total = 0.0
         for process in (self.kernel, *(child.process for child in self._children.values())):

@@ -10,6 +10,7 @@ from accel_magic.frameworks.kinds import Kind
 from accel_magic.model.diagnosis import Placement
 from accel_magic.model.readings import Allocator
 from accel_magic.model.speed import Compiled, Feeder
+from accel_magic.model.stall import WaitKind
 
 ReadVariables = Callable[[FrameType], Mapping[str, object]]
 
@@ -69,6 +70,9 @@ class FrameSigns(NamedTuple):
     in_model: Callable[[str, str], bool] = lambda module, function: False
     not_computing: tuple[str, ...] = ()  # modules that load and save
     feeds_in_background: bool = False  # it runs Python input on threads of its own
+    # Both by how "module:function" begins: what a call waits for, and where it waits in C.
+    waits_for: Mapping[str, WaitKind] = {}
+    blocks_in: tuple[str, ...] = ()
 
 
 class Framework(NamedTuple):

@@ -11,6 +11,8 @@ from accel_magic.model.speed import Feeder
 _SIGNS = (*(framework.frames for framework in FRAMEWORKS), keras.FRAMES)
 _COMPUTING = {package: each.name for each in FRAMEWORKS for package in each.computes_in}
 NOT_COMPUTING = tuple(module for signs in _SIGNS for module in signs.not_computing)
+WAITS_FOR = {start: kind for signs in _SIGNS for start, kind in signs.waits_for.items()}
+WAITS_BLOCK_IN = tuple(start for signs in _SIGNS for start in signs.blocks_in)
 FEEDING_IN_BACKGROUND = {each.name for each in FRAMEWORKS if each.frames.feeds_in_background}
 
 

@@ -17,6 +17,7 @@ from accel_magic.model.readings import Allocator, Counter
 from accel_magic.model.speed import Feeder
 
 _MOST_MODULES_SEARCHED = 50
+_COLLECTIVES = ("torch.distributed.distributed_c10d:", "torch.distributed.utils:_verify_param")
 _COMPILERS = frozenset(("torch._dynamo.convert_frame", "torch._inductor.compile_fx"))
 
 
@@ -216,6 +217,13 @@ FRAMEWORK = Framework(
         feeder=_feeder,
         in_model=lambda module, function: module == "torch.autograd" or function == "_call_impl",
         not_computing=("torch.serialization", "torch.hub"),
+        waits_for={
+            "torch.utils.data.dataloader:_try_get_data": "loader",
+            "torch.multiprocessing.spawn:join": "ranks",
+            "torch.distributed.distributed_c10d:init_process_group": "rendezvous",
+            **dict.fromkeys(_COLLECTIVES, "collective"),
+        },
+        blocks_in=("torch.distributed.rendezvous:", *_COLLECTIVES),
     ),
     can_fit=True,
 )

@@ -7,6 +7,7 @@ from accel_magic.model.holders import Holders, Layout
 from accel_magic.model.machine import Machine
 from accel_magic.model.readings import Allocator
 from accel_magic.model.speed import Compiled, Feeder, StackSample
+from accel_magic.model.stall import Wait
 from accel_magic.model.timeline import Lane, Line
 
 
@@ -52,3 +53,5 @@ class Snapshot(NamedTuple):
     input_time: InputTime | None = None  # under %%accel
     line: Line | None = None  # that is running
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began
+    wait: Wait | None = None
+    failed: bool = False  # it ended in an error or an interrupt

@@ -7,7 +7,14 @@ from typing import Literal, NamedTuple
 from accel_magic.model.cells import Split
 from accel_magic.model.timeline import Line
 
-SPEED_CODES = ("recompiling", "cpu-fallback", "device-unused", "input-bound", "throttled")
+SPEED_CODES = (
+    "recompiling",
+    "cpu-fallback",
+    "device-unused",
+    "input-bound",
+    "throttled",
+    "stalled",
+)
 _MODEL_CALL = re.compile(r"\b(?:backward|\w*(?:fit|train|step|predict|eval|model)\w*)\(")
 # "pipeline" is the building of one, at the start of Keras's `predict`.
 Doing = Literal["input", "pipeline", "compile", "compute", "other"]

@@ -23,11 +23,13 @@ from accel_magic.monitor.running import Running
 from accel_magic.monitor.setup import gather
 from accel_magic.monitor.watches import Notice, Watch, growth, speed
 from accel_magic.monitor.watches.pressure import PressureWatch
+from accel_magic.monitor.watches.stall import StallWatch
 from accel_magic.program.activity import Question, sample_of
 from accel_magic.program.holders.roots import Roots
 from accel_magic.program.operands import arrays_passed
 from accel_magic.program.source import FindCellLine, cells_line, located, users_line
-from accel_magic.program.stacks import stack_of
+from accel_magic.program.stacks import Stack, stack_of
+from accel_magic.program.waits import wait_of
 
 _LONGEST_WAIT_S = 0.5
 _LANES_INTERVAL_S = 1.0
@@ -57,7 +59,7 @@ class CellWatcher:
         self._watches: dict[str, Watch] = {
             "the pressure warning": PressureWatch(),
             "the growth warning": self.growth,
-            "verdicts on speed": self._speed,
+            "verdicts on speed": StallWatch(self._speed, shell.options, monitor.watcher.usage),
         }
         self._monitor = monitor
         self._shell = shell
@@ -86,7 +88,9 @@ class CellWatcher:
                 )
                 self._monitor.record_state(cell, None)
             seen = sample_of(stack, self._looks.answers) if self._judges_speed(seconds) else None
-            self._observe(self._snapshot(seconds, seen if isinstance(seen, StackSample) else None))
+            snapshot = self._snapshot(seconds, seen if isinstance(seen, StackSample) else None)
+            wait = wait_of(cell.thread, stack, line, caller, self._line_on) if line else None
+            self._observe(snapshot._replace(wait=wait))
             question = seen if isinstance(seen, Question) else None
             self._looks.ask(stack, question, count=self._wants_count())
             cell.awaits_look = self._wants_count()
@@ -98,7 +102,8 @@ class CellWatcher:
                 unwarned = self.cell.pressure and "the pressure warning" not in self.notices
                 if self._wants_count() or unwarned or self.growth.growth:
                     self._monitor.faults.run("naming holders", self._looks.count_holders)
-                self._observe(self._snapshot(entry.seconds, None, ended=True))
+                last = self._snapshot(entry.seconds, None, ended=True)
+                self._observe(last._replace(failed=entry.failed))
             finally:
                 self._busy.release()
         self._finished = True  # a tick that is stuck must show nothing later
@@ -106,6 +111,10 @@ class CellWatcher:
         entry.diagnoses = tuple(notice for notice in notices if not isinstance(notice, str))
         entry.notes = tuple(notice for notice in notices if isinstance(notice, str))
         entry.split = self._speed.split
+
+    def _line_on(self, stack: Stack) -> Line | None:
+        found = users_line(stack, self._find_cell_line)
+        return found[0] if found else None
 
     def _wants_count(self) -> bool:
         return self.cell.holders_moved or any(w.wants_count for w in self._watches.values())

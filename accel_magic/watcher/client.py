@@ -17,6 +17,7 @@ from typing import cast
 from accel_magic.detached import start_detached
 from accel_magic.log import log_error, log_path
 from accel_magic.model.readings import DeviceStatus, Driver
+from accel_magic.model.stall import Usage
 from accel_magic.watcher import protocol
 from accel_magic.watcher.transport import Receiver, sender_for, unblock
 
@@ -24,6 +25,7 @@ if sys.platform == "win32":
     from accel_magic.devices import windows
 
 _SETTLE_TIMEOUT_S = 0.1
+_USAGE_TIMEOUT_S = 1.0
 _TRANSIT_S = 0.05
 _MOST_SOURCE = 18_000  # characters
 _MOST_SHORT_LIVES = 5
@@ -213,6 +215,10 @@ class WatcherClient:
             return None
         answer = self._ask(protocol.Replay(seconds, columns, aligned), timeout_s)
         return cast("protocol.Replayed | None", answer)
+
+    def usage(self, closely: bool) -> Usage | None:
+        answer = self._ask(protocol.ReadUsage(closely), _USAGE_TIMEOUT_S)
+        return answer if isinstance(answer, Usage) else None
 
     def _ask(self, question: protocol.Question, timeout_s: float) -> object:
         number = next(self._numbers)

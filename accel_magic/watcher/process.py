@@ -14,6 +14,7 @@ import psutil
 
 from accel_magic.devices import Source, Vendor, vendors
 from accel_magic.devices.host import Host
+from accel_magic.devices.usage import read_usage
 from accel_magic.log import log_error
 from accel_magic.model.cells import INSTANT_S
 from accel_magic.model.readings import DeviceStatus, Driver
@@ -106,6 +107,9 @@ class Watcher:
                 value = self._describe(time.monotonic() + timeout_s)
             case protocol.Replay():
                 value = self.replay(*question)
+            case protocol.ReadUsage(closely):
+                tree = self._host.tree
+                value = read_usage(tree.kernel, tree.children(), closely) or False
             case protocol.CheckGuard():
                 value = protocol.GuardHealth(self._rss_problem)
         self._send(protocol.Answer(number, value))

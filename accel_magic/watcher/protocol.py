@@ -134,7 +134,13 @@ class GuardHealth(NamedTuple):
     problem: str | None
 
 
-Question = Settle | Describe | Replay | CheckGuard
+class ReadUsage(NamedTuple):
+    """Answered with a `Usage`, or False where that is unknown."""
+
+    closely: bool
+
+
+Question = Settle | Describe | Replay | CheckGuard | ReadUsage
 
 
 class Ask(NamedTuple):

@@ -1,0 +1,49 @@
+"""What a cell waits for, and whether anything is working meanwhile."""
+
+from typing import Literal, NamedTuple
+
+from accel_magic.model.timeline import Line
+
+WaitKind = Literal[
+    "loader",
+    "pool",  # multiprocessing's
+    "futures",
+    "joblib",
+    "empty-queue",
+    "full-queue",
+    "unfinished-queue",
+    "lock",
+    "event",
+    "thread",
+    "process",
+    "ranks",  # the processes that torch.multiprocessing started
+    "rendezvous",
+    "collective",
+]
+
+
+class Wait(NamedTuple):
+    """A cell's wait, which no other thread of the kernel's is about to end."""
+
+    kind: WaitKind
+    line: Line
+    caller: Line | None = None  # the cell's own, where `line` is a helper's
+    guessed: bool = False  # from the line's text, as a lock that is written in C has no frame
+    threads: tuple[Line, ...] = ()  # where the user's other threads are waiting too
+
+
+class Usage(NamedTuple):
+    """The running totals of the kernel's processes. Only a close reading has the rest."""
+
+    own_cpu_s: float
+    own_io_bytes: int
+    children_cpu_s: float = 0.0
+    children_io_bytes: int = 0
+    children: frozenset[int] = frozenset()
+    workers: int = 0  # the children, without multiprocessing's own helpers
+    afresh: bool = False  # one of them was started by spawn or forkserver
+    resting: bool | None = False  # one sleeps, or waits for a disk; None where that is not shown
+    networked: bool = False  # one listens, or has a connection
+    reaches_out: bool = False  # and to a process that is not the kernel's
+    polling: bool = False  # one waits as a server does, perhaps on a socket of the kernel's
+    on_lock: bool = False  # the kernel's main thread is known to wait for one
