@@ -89,6 +89,9 @@ class ProcessTree:
         children = f"/proc/{kernel_pid}/task/{kernel_pid}/children"
         self._lists_children = sys.platform == "linux" and os.path.exists(children)
 
+    def pids(self) -> list[int]:
+        return [self.kernel.pid, *self._children]
+
     def resident_bytes(self) -> int:
         return self._gauge.read() + self.children_bytes
 

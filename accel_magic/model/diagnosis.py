@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from accel_magic.model.disks import Survey
 from accel_magic.model.holders import Growth, Holders
 from accel_magic.model.readings import DeviceStatus
 from accel_magic.model.setup import Setup, System
@@ -103,6 +104,8 @@ class Evidence:
     workload: "Workload | None" = None  # read from the failed frames
     checked: "tuple[Checked, ...]" = ()  # the labels and ids behind a device-side assert
     handover: Handover | None = None
+    disks: Survey | None = None
+    checkpoint_limit: int | None = None  # the Trainer's, where a cell sets one
     frees_first: bool = False  # the failed cell itself ran `%accel free`
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from accel_magic.model.device_id import DeviceId
+from accel_magic.model.disks import Disk
 from accel_magic.model.machine import Machine
 
 HOST = DeviceId("host")
@@ -159,3 +160,4 @@ class Status(NamedTuple):
     frameworks: tuple[Build, ...]
     notes: tuple[str, ...]
     drivers: tuple[Driver, ...] = ()  # every vendor's
+    disks: tuple[Disk, ...] = ()

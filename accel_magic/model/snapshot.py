@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from accel_magic.model.disks import Survey
 from accel_magic.model.holders import Holders, Layout
 from accel_magic.model.machine import Machine
 from accel_magic.model.readings import Allocator
@@ -53,5 +54,9 @@ class Snapshot(NamedTuple):
     input_time: InputTime | None = None  # under %%accel
     line: Line | None = None  # that is running
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began
+<<<<<<< HEAD
     wait: Wait | None = None
     failed: bool = False  # it ended in an error or an interrupt
+=======
+    filling: Survey | None = None  # a disk that it is using up
+>>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)

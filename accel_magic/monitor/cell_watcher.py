@@ -22,14 +22,24 @@ from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.running import Running
 from accel_magic.monitor.setup import gather
 from accel_magic.monitor.watches import Notice, Watch, growth, speed
+from accel_magic.monitor.watches.disk import FillingWatch
 from accel_magic.monitor.watches.pressure import PressureWatch
+<<<<<<< HEAD
 from accel_magic.monitor.watches.stall import StallWatch
+=======
+from accel_magic.probes.places import places
+>>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
 from accel_magic.program.activity import Question, sample_of
 from accel_magic.program.holders.roots import Roots
 from accel_magic.program.operands import arrays_passed
 from accel_magic.program.source import FindCellLine, cells_line, located, users_line
+<<<<<<< HEAD
 from accel_magic.program.stacks import Stack, stack_of
 from accel_magic.program.waits import wait_of
+=======
+from accel_magic.program.stacks import stack_of
+from accel_magic.watcher.protocol import WatchDisks
+>>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
 
 _LONGEST_WAIT_S = 0.5
 _LANES_INTERVAL_S = 1.0
@@ -59,7 +69,12 @@ class CellWatcher:
         self._watches: dict[str, Watch] = {
             "the pressure warning": PressureWatch(),
             "the growth warning": self.growth,
+<<<<<<< HEAD
             "verdicts on speed": StallWatch(self._speed, shell.options, monitor.watcher.usage),
+=======
+            "the disk warning": FillingWatch(lambda: (e.source for e in monitor.entries())),
+            "verdicts on speed": self._speed,
+>>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
         }
         self._monitor = monitor
         self._shell = shell
@@ -70,6 +85,7 @@ class CellWatcher:
         self._finished = False
         self._timed_body = "".join(_TIME_MAGIC.split(cell.source, maxsplit=1)[1:])
         self._find_cell_line = functools.lru_cache(shell.find_cell_line)
+        monitor.watcher.send(WatchDisks(cell.serial, cell.started, places()))
 
     def tick(self) -> None:
         with self._busy:
@@ -152,6 +168,7 @@ class CellWatcher:
             sample and sample._replace(feeder=self._with_source(sample.feeder)),
             input_time=timed,
             line=cell.line,
+            filling=cell.filling,
             arrays={**cell.arrays, **cell.passed},
         )
         if not (imported_names() and (snapshot.lanes or ended)):

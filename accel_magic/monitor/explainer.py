@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from accel_magic.diagnose.disks import checkpoint_limit
 from accel_magic.diagnose.engine import resolve
 from accel_magic.diagnose.findings import Finding, FixKind, has, word
 from accel_magic.diagnose.setup.absence import is_expected
@@ -18,14 +19,18 @@ from accel_magic.monitor.kept import largest_keepers
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.setup import gather
 from accel_magic.monitor.who import holders
+from accel_magic.probes.places import places
 from accel_magic.program.checked import read_checked
 from accel_magic.program.handover import read_handover
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.origins import names_used
+from accel_magic.program.targets import read_targets
 from accel_magic.program.workload import read_workload
+from accel_magic.watcher.protocol import ReadDisks
 
 _TIMEOUT_S = 0.3
 _COUNT_S = 0.15
+_SURVEY_S = 0.8
 
 
 class FailedCell(NamedTuple):
@@ -92,6 +97,10 @@ def _evidence(
             "reading the workload", lambda: read_workload(failed.error, failed.sources)
         )
         return replace(named or evidence, workload=workload)
+    if from_text[0].code == "disk-full":
+        targets = read_targets(failed.error, "\n".join(failure.text for failure in failures))
+        survey = monitor.watcher.disks(ReadDisks(places(), _SURVEY_S, targets))
+        return replace(evidence, disks=survey, checkpoint_limit=checkpoint_limit(failed.sources))
     if from_text[0].code == "device-assert" and raised:
         checked = monitor.faults.run(
             "reading labels and ids", lambda: read_checked(failed.error, failed.sources)

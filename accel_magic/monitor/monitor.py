@@ -24,13 +24,14 @@ from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
 from accel_magic.monitor.numbering import Numbering
 from accel_magic.monitor.running import Beat, Running
+from accel_magic.probes.places import places
 from accel_magic.program.frames import library_variables
 from accel_magic.program.operands import arrays_named
 from accel_magic.watcher import protocol
 from accel_magic.watcher.client import WatcherClient
 
 _COMPILES = "counting compilations"
-_STATUS_TIMEOUT_S = 2.0
+_STATUS_TIMEOUT_S, _DISKS_TIMEOUT_S = 2.0, 0.3
 
 
 class Monitor:
@@ -182,13 +183,15 @@ class Monitor:
         self.allocators.discover()
         try:
             readings = self.watcher.describe(timeout_s)
+            survey = self.watcher.disks(protocol.ReadDisks(places(), _DISKS_TIMEOUT_S))
         finally:
             if not self.watching:
                 self.watcher.stop()
         if readings is None:
             silent = "The watcher process did not answer, so only the host was read."
             return self._status_of([self._host_without_watcher()], [silent], on_demand=on_demand)
-        return self._status_of(readings, [], on_demand=on_demand)
+        disks = status.disks_in_use(survey.disks) if survey else ()
+        return self._status_of(readings, [], on_demand=on_demand)._replace(disks=disks)
 
     def read_status(self, timeout_s: float) -> Status:
         """From the watcher as it is, and from nothing else. Safe on any thread."""
@@ -262,6 +265,8 @@ class Monitor:
                 self.hurry()
             case protocol.Counted(serial, before, after), _ if serial in self._entries:
                 self._entries[serial].host = levels.own_usage(before, after)
+            case protocol.Filling(serial, survey), Running() as cell if serial == cell.serial:
+                cell.filling = survey
             case protocol.Pressure(serial) as pressure, Running() as cell if serial == cell.serial:
                 cell.pressure = pressure
                 self.hurry()

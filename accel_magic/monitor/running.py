@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 
 from accel_magic.devices.resident import OwnMemory
 from accel_magic.frameworks.feeders import InputTimer
+from accel_magic.model.disks import Survey
 from accel_magic.model.holders import Layout
 from accel_magic.model.timeline import Line
 from accel_magic.monitor.allocators import CellAllocators
@@ -47,6 +48,7 @@ class Running:
         self.input_timer: InputTimer | None = None  # under %%accel
         self.holders_moved = False  # by the watcher's word, since they were last counted
         self.awaits_look = False
+        self.filling: Survey | None = None
         self.pressure: Pressure | None = None
 
     def end(self) -> float:

@@ -9,6 +9,7 @@ from accel_magic import frameworks
 from accel_magic.devices.vendors import VENDORS
 from accel_magic.model.cells import cell_label
 from accel_magic.model.device_id import DeviceId
+from accel_magic.model.disks import Disk
 from accel_magic.model.readings import HOST, Allocator, Build, DeviceStatus, Driver, Status
 from accel_magic.model.speed import SPEED_CODES
 from accel_magic.model.timeline import Line
@@ -73,6 +74,12 @@ def assemble(
         notes=(*notes, *problems),
         drivers=tuple(drivers.values()),
     )
+
+
+def disks_in_use(disks: Iterable[Disk]) -> tuple[Disk, ...]:
+    shown = ("working folder", "temporary files", "model cache")
+    kept = (d._replace(places=tuple(p for p in d.places if p.use in shown)) for d in disks)
+    return tuple(disk for disk in kept if disk.places)
 
 
 def running_note(execution_count: int | None, started: float, line: Line | None) -> str:

@@ -7,7 +7,7 @@ import os
 import pathlib
 from collections.abc import Iterable
 
-from accel_magic.devices.procfs import read_text
+from accel_magic.devices.mount_table import MOUNTINFO, mounts
 
 _REMOTE_FUSE = ("drive", "google-drive", "sshfs", "gcsfuse", "rclone", "s3fs", "blobfuse")
 _SLOW_TYPES = ("nfs", "cifs", "smb", *(f"fuse.{name}" for name in _REMOTE_FUSE))
@@ -16,15 +16,11 @@ _SLOW_TYPES = ("nfs", "cifs", "smb", *(f"fuse.{name}" for name in _REMOTE_FUSE))
 class SlowMounts:
     """False where there are none."""
 
-    def __init__(self, table: str = "/proc/self/mounts") -> None:
-        rows = (line.split() for line in read_text(table).splitlines())
+    def __init__(self, table: str = MOUNTINFO) -> None:
         self._points = [
-            row[1].replace("\\040", " ")
-            for row in rows
-            if len(row) > 2
-            and row[2].startswith(_SLOW_TYPES)
-            and row[2] != "nfsd"
-            and row[1] != "/"
+            mount.point
+            for mount in mounts(table)
+            if mount.type.startswith(_SLOW_TYPES) and mount.type != "nfsd" and mount.point != "/"
         ]
 
     def __bool__(self) -> bool:

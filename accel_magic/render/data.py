@@ -48,6 +48,10 @@ def status_json(status: Status) -> Json:
             | {"started_on": None if build.started_on is None else list(build.started_on)}
             for build in status.frameworks
         ],
+        "disks": [
+            {"path": disk.path, "total_bytes": disk.total_bytes, "free_bytes": disk.free_bytes}
+            for disk in status.disks
+        ],
         "notes": list(status.notes),
     }
 

@@ -49,8 +49,9 @@ def without_source(report: Report) -> Report:
         device._replace(processes=tuple(Process(p.pid, p.used_bytes) for p in device.processes))
         for device in report.status.devices
     )
+    disks = tuple(d._replace(path="/" if d.path == "/" else "...") for d in report.status.disks)
     return report._replace(
-        status=report.status._replace(devices=devices),
+        status=report.status._replace(devices=devices, disks=disks),
         records=[redact_cell(record) for record in report.records],
         diagnosed=[redact_cell(record) for record in report.diagnosed],
         unrecorded=[redact_diagnosis(diagnosis) for diagnosis in report.unrecorded],

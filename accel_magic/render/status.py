@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from accel_magic.model.disks import Disk
 from accel_magic.model.readings import Allocator, Build, DeviceStatus, HostDetails, Status
 from accel_magic.model.units import UNKNOWN, format_bytes, format_percent, shorten
 from accel_magic.render.view import View, columns
@@ -169,7 +170,7 @@ def _panel_lines(panel: _Panel) -> list[str]:
 
 
 def _facts(status: Status) -> list[tuple[str, str]]:
-    facts = []
+    facts = [(f"Disk {disk.path}", _disk(disk)) for disk in status.disks]
     if status.hidden:
         cards = ", ".join(f"{card.name} ({card.id})" for card in status.hidden)
         facts.append((f"Hidden from {status.driver.runtime}", cards))
@@ -178,6 +179,14 @@ def _facts(status: Status) -> list[tuple[str, str]]:
         facts.append(("Driver", f"{status.driver.title} {status.driver.version}{cuda}"))
     facts.append(("Frameworks", ", ".join(map(_build, status.frameworks)) or "none imported yet"))
     return facts
+
+
+def _disk(disk: Disk) -> str:
+    room = f"{format_bytes(disk.free_bytes)} free of {format_bytes(disk.total_bytes)}"
+    if disk.free_bytes is None:
+        room = "free space n/a, as it gave no answer"
+    room += ", but no inodes" * disk.has_no_inodes + ", in RAM" * disk.in_ram
+    return f"{room} ({', '.join(dict.fromkeys(place.use for place in disk.places))})"
 
 
 def _build(build: Build) -> str:

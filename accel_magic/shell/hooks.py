@@ -8,11 +8,12 @@ import functools
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from accel_magic.model.cells import cell_label
+from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Growth
 from accel_magic.monitor.cell_watcher import CellWatcher, ShellAccess
 from accel_magic.monitor.history import Entry
@@ -52,6 +53,11 @@ def inside_cell() -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _came_true(diagnosis: Diagnosis) -> bool:
+    """Whether it is the error that a warning of the same code foretells."""
+    return diagnosis.code == "disk-full" and diagnosis.severity == "error"
 
 
 class Hooks:
@@ -248,19 +254,22 @@ class Hooks:
         else:
             diagnoses = self._errors.explain(error, printed, entry, growth)
         # A printed warning may only repeat the verdict.
-        diagnoses = [d for d in diagnoses if d.code not in {e.code for e in entry.diagnoses}]
+        said = {e.code for e in entry.diagnoses}
+        diagnoses = [d for d in diagnoses if d.code not in said or _came_true(d)]
         entry.diagnoses = (*diagnoses, *entry.diagnoses)
         wanted = [
             d for d in diagnoses if self._settings.hints and d.code not in self._settings.mute
         ]
         if wanted and self.output.make_room():
             if wanted[0].code in _OUT_OF_MEMORY:
-                self._shorten_warnings()
+                self._shorten_warnings(_FOREWARNINGS)
+            elif _came_true(wanted[0]):
+                self._shorten_warnings([wanted[0].code])
             label = cell_label(entry.execution_count)
             self.output.show_diagnoses([self._shown.to_show(d, label) for d in wanted])
 
-    def _shorten_warnings(self) -> None:
+    def _shorten_warnings(self, codes: Sequence[str]) -> None:
         """What they warned of has happened, and its explanation has the better advice."""
         for topic, notice in self._watcher.notices.items() if self._watcher else ():
-            if not isinstance(notice, str) and notice.code in _FOREWARNINGS:
+            if not isinstance(notice, str) and notice.code in codes:
                 self.output.shorten(topic, notice)

@@ -16,6 +16,7 @@ from typing import cast
 
 from accel_magic.detached import start_detached
 from accel_magic.log import log_error, log_path
+from accel_magic.model.disks import Survey
 from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.model.stall import Usage
 from accel_magic.watcher import protocol
@@ -207,6 +208,11 @@ class WatcherClient:
     def describe(self, timeout_s: float) -> list[DeviceStatus] | None:
         answer = self._ask(protocol.Describe(timeout_s), timeout_s * 1.25 + _TRANSIT_S)
         return cast("list[DeviceStatus] | None", answer)
+
+    def disks(self, question: protocol.ReadDisks) -> Survey | None:
+        if self._overdue:
+            return None
+        return cast("Survey | None", self._ask(question, question.timeout_s * 2))
 
     def replay(
         self, seconds: float | None, columns: int, timeout_s: float, *, aligned: bool = True

@@ -19,6 +19,7 @@ from accel_magic.log import log_error
 from accel_magic.model.cells import INSTANT_S
 from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.watcher import protocol
+from accel_magic.watcher.disk_watch import DiskWatch
 from accel_magic.watcher.edges import Edges
 from accel_magic.watcher.ending import await_end, print_post_mortem
 from accel_magic.watcher.memory_limit import MemoryLimitWatch
@@ -54,6 +55,7 @@ class Watcher:
         self._pollers: list[Poller] = []
         self._host = Host(kernel_pid)
         self._edges = Edges(kernel_pid, self._send)
+        self._disks = DiskWatch(self._host.tree, self._send)
         self.memory_limit = MemoryLimitWatch(self._host, config, self._send)
         self._host_track = self._poll(self._host, _HOST_CPU_SHARE).track
         threading.Thread(target=self._follow_rss, daemon=True).start()
@@ -82,6 +84,9 @@ class Watcher:
                             *message, prompt=not (host_known and poller.source is self._host)
                         )
                 self.memory_limit.end()
+                self._disks.end()
+            case protocol.WatchDisks(cell) if self._running and self._running.cell == cell:
+                self._disks.follow(message)
             case protocol.SetGuard():
                 self.memory_limit.guard = message
             case protocol.DropGuard():
@@ -107,9 +112,14 @@ class Watcher:
                 value = self._describe(time.monotonic() + timeout_s)
             case protocol.Replay():
                 value = self.replay(*question)
+<<<<<<< HEAD
             case protocol.ReadUsage(closely):
                 tree = self._host.tree
                 value = read_usage(tree.kernel, tree.children(), closely) or False
+=======
+            case protocol.ReadDisks():
+                value = self._disks.answer(question)
+>>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
             case protocol.CheckGuard():
                 value = protocol.GuardHealth(self._rss_problem)
         self._send(protocol.Answer(number, value))

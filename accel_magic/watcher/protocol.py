@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from accel_magic.devices.resident import OwnMemory
 from accel_magic.model.cells import Span
+from accel_magic.model.disks import Place, Survey
 from accel_magic.model.machine import Machine
 from accel_magic.model.readings import Driver, Sample, Trace
 
@@ -76,6 +77,27 @@ class Pressure(NamedTuple):
     machine: Machine
 
 
+class WatchDisks(NamedTuple):
+    """For the rest of that cell."""
+
+    cell: int
+    began: float
+    places: tuple[Place, ...]
+
+
+class Filling(NamedTuple):
+    cell: int
+    survey: Survey
+
+
+class ReadDisks(NamedTuple):
+    """Answered with a `Survey`, which after a failed write has a closer look at its disk."""
+
+    places: tuple[Place, ...]
+    timeout_s: float
+    targets: tuple[str, ...] | None = None  # where that write may have gone; None without one
+
+
 class Counted(NamedTuple):
     """The kernel's memory at a cell's two ends, where it cannot read that itself."""
 
@@ -134,6 +156,7 @@ class GuardHealth(NamedTuple):
     problem: str | None
 
 
+<<<<<<< HEAD
 class ReadUsage(NamedTuple):
     """Answered with a `Usage`, or False where that is unknown."""
 
@@ -141,6 +164,9 @@ class ReadUsage(NamedTuple):
 
 
 Question = Settle | Describe | Replay | CheckGuard | ReadUsage
+=======
+Question = Settle | ReadDisks | Describe | Replay | CheckGuard
+>>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
 
 
 class Ask(NamedTuple):
@@ -158,5 +184,7 @@ class Measured(NamedTuple):
     spans: dict[int, Span]  # by cell
 
 
-ToWatcher = WatcherConfig | Begin | CellState | End | SetHostLimit | SetGuard | DropGuard | Ask
-ToKernel = Answer | Measured | Driver | HoldersWanted | Pressure | Counted | GuardEvent
+ToWatcher = (
+    WatchDisks | WatcherConfig | Begin | CellState | End | SetHostLimit | SetGuard | DropGuard | Ask
+)
+ToKernel = Filling | Answer | Measured | Driver | HoldersWanted | Pressure | Counted | GuardEvent

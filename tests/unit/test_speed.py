@@ -63,7 +63,9 @@ def test_predict_in_a_loop_is_no_recompiling():
 
 def test_a_drive_mount_is_named(tmp_path):
     table = tmp_path / "mounts"
-    table.write_text("overlay / overlay rw 0 0\ndrive /content/drive fuse.drive rw 0 0\n")
+    table.write_text(
+        "1 0 0:1 / / rw - overlay overlay rw\n2 1 0:2 / /content/drive rw - fuse.drive drive rw\n"
+    )
     mounts = SlowMounts(str(table))
     assert mounts.being_read([3, "/content/drive2/a.jpg", "/content/data/a.jpg"]) is None
     mount = mounts.being_read([["/content/drive/MyDrive/a.jpg"]])

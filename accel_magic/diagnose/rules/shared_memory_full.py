@@ -197,7 +197,6 @@ RULE = Rule(
         "RuntimeError: unable to open shared memory object </torch_88_41> in read-write mode\n"
         + '  File "/usr/lib/python3.11/multiprocessing/reduction.py", line 180, in send\n' * 6
         + "OSError: [Errno 24] Too many open files",
-        "OSError: [Errno 28] No space left on device: '/kaggle/working/model.pt'",
         "shm              64M     0   64M   0% /dev/shm",
     ),
 )
