@@ -67,6 +67,7 @@ _HOUSEKEEPING = (
     "accel_magic",
     *("multiprocessing.resource_sharer", "concurrent.futures.process", "joblib.externals.loky"),
 )
+_HISTORY = "IPython.core.history:"
 _WRAP_THREADS = ("ipykernel.ipkernel:run_closure", "sentry_sdk.integrations.threading")
 _POOL_THREADS = ("concurrent.futures.thread:_worker", "multiprocessing.pool:worker")
 _TAKES_LOCK = r"(?:with [\w.]+(?:, *[\w.]+)*:|[\w.]+\.acquire\(\))\s*(?:#.*)?"
@@ -86,6 +87,8 @@ def wait_of(
     waiting = set()
     others = set() if kind in _NEEDS_NO_THREAD else set(other_threads()) - {thread}
     for other in filter(None, map(stack_of, others)):
+        if any(_name(code).startswith(_HISTORY) for code, _ in other):
+            continue  # its decorator's frame can pass for the user's
         if own := locate(other):
             if _kind(other, own.source) is None or _is_timed(other):
                 return None

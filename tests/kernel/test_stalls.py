@@ -127,7 +127,8 @@ def asked(kernel):
 
 def with_torch(kernel):
     kernel.run(TORCH)
-    healthy(kernel, ["load(naps)"])
+    download = "server, url = serve(); started(server.handle_request); load(lambda _: fetch(url))"
+    healthy(kernel, ["load(naps)", download])
     troubled(kernel, [("loader", "load(stuck)", "num_workers=0")])
     kernel.run("rank = started(skips_the_barrier, kind=fork.Process); join(0, 'ranks')")
     rank = psutil.Process(kernel.evaluate("rank.pid"))
