@@ -18,11 +18,7 @@ assert sys.platform == "darwin"
 
 _RUSAGE_INFO_V4, _RUSAGE_WORDS = 4, 37  # of 64 bits, and the first two are a UUID
 _FOOTPRINT, _CHILD_ELAPSED_TIME, _LIFETIME_MAX_FOOTPRINT = 9, 17, 30
-<<<<<<< HEAD
-_DISK_READ, _DISK_WRITTEN = 18, 19
-=======
-_DISK_BYTES_WRITTEN, _LOGICAL_WRITES = 19, 29
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
+_DISK_BYTES_READ, _DISK_BYTES_WRITTEN, _LOGICAL_WRITES = 18, 19, 29
 _NOTE_EXITSTATUS, _NOTE_EXIT_DETAIL, _NOTE_EXIT_MEMORY = 0x04000000, 0x02000000, 0x20000
 _PRESSURE_WARNING = 2
 
@@ -32,22 +28,13 @@ def _system() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
-<<<<<<< HEAD
-def _rusage(pid: int) -> list[int]:
-=======
 def _usage(pid: int) -> list[int]:
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
     usage = (ctypes.c_uint64 * _RUSAGE_WORDS)()
     if _system().proc_pid_rusage(pid, _RUSAGE_INFO_V4, usage):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return list(usage)
 
 
-<<<<<<< HEAD
-def footprint(pid: int) -> OwnMemory:
-    """What Activity Monitor calls Memory: compressed, swapped and GPU pages count too."""
-    usage = _rusage(pid)
-=======
 def written_bytes(pid: int) -> int:
     usage = _usage(pid)
     return max(usage[_DISK_BYTES_WRITTEN], usage[_LOGICAL_WRITES])
@@ -56,14 +43,13 @@ def written_bytes(pid: int) -> int:
 def footprint(pid: int) -> OwnMemory:
     """What Activity Monitor calls Memory: compressed, swapped and GPU pages count too."""
     usage = _usage(pid)
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
     return OwnMemory(usage[_FOOTPRINT], usage[_LIFETIME_MAX_FOOTPRINT], usage[_CHILD_ELAPSED_TIME])
 
 
 def disk_bytes(pid: int) -> int:
     """All that it has read and written."""
-    usage = _rusage(pid)
-    return usage[_DISK_READ] + usage[_DISK_WRITTEN]
+    usage = _usage(pid)
+    return usage[_DISK_BYTES_READ] + usage[_DISK_BYTES_WRITTEN]
 
 
 def is_under_pressure() -> bool:

@@ -54,9 +54,6 @@ class Snapshot(NamedTuple):
     input_time: InputTime | None = None  # under %%accel
     line: Line | None = None  # that is running
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began
-<<<<<<< HEAD
     wait: Wait | None = None
     failed: bool = False  # it ended in an error or an interrupt
-=======
     filling: Survey | None = None  # a disk that it is using up
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)

@@ -24,22 +24,15 @@ from accel_magic.monitor.setup import gather
 from accel_magic.monitor.watches import Notice, Watch, growth, speed
 from accel_magic.monitor.watches.disk import FillingWatch
 from accel_magic.monitor.watches.pressure import PressureWatch
-<<<<<<< HEAD
 from accel_magic.monitor.watches.stall import StallWatch
-=======
 from accel_magic.probes.places import places
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
 from accel_magic.program.activity import Question, sample_of
 from accel_magic.program.holders.roots import Roots
 from accel_magic.program.operands import arrays_passed
 from accel_magic.program.source import FindCellLine, cells_line, located, users_line
-<<<<<<< HEAD
 from accel_magic.program.stacks import Stack, stack_of
 from accel_magic.program.waits import wait_of
-=======
-from accel_magic.program.stacks import stack_of
 from accel_magic.watcher.protocol import WatchDisks
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
 
 _LONGEST_WAIT_S = 0.5
 _LANES_INTERVAL_S = 1.0
@@ -69,12 +62,8 @@ class CellWatcher:
         self._watches: dict[str, Watch] = {
             "the pressure warning": PressureWatch(),
             "the growth warning": self.growth,
-<<<<<<< HEAD
-            "verdicts on speed": StallWatch(self._speed, shell.options, monitor.watcher.usage),
-=======
             "the disk warning": FillingWatch(lambda: (e.source for e in monitor.entries())),
-            "verdicts on speed": self._speed,
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
+            "verdicts on speed": StallWatch(self._speed, shell.options, monitor.watcher.usage),
         }
         self._monitor = monitor
         self._shell = shell

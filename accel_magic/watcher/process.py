@@ -112,14 +112,11 @@ class Watcher:
                 value = self._describe(time.monotonic() + timeout_s)
             case protocol.Replay():
                 value = self.replay(*question)
-<<<<<<< HEAD
             case protocol.ReadUsage(closely):
                 tree = self._host.tree
                 value = read_usage(tree.kernel, tree.children(), closely) or False
-=======
             case protocol.ReadDisks():
                 value = self._disks.answer(question)
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
             case protocol.CheckGuard():
                 value = protocol.GuardHealth(self._rss_problem)
         self._send(protocol.Answer(number, value))

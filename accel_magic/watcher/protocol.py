@@ -156,17 +156,13 @@ class GuardHealth(NamedTuple):
     problem: str | None
 
 
-<<<<<<< HEAD
 class ReadUsage(NamedTuple):
     """Answered with a `Usage`, or False where that is unknown."""
 
     closely: bool
 
 
-Question = Settle | Describe | Replay | CheckGuard | ReadUsage
-=======
-Question = Settle | ReadDisks | Describe | Replay | CheckGuard
->>>>>>> 6bad4ea (Explain a full disk, warn before it, and show disks in status)
+Question = Settle | ReadDisks | Describe | Replay | CheckGuard | ReadUsage
 
 
 class Ask(NamedTuple):
