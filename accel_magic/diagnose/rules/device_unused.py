@@ -35,6 +35,15 @@ RULE = Rule(
             title="this pipeline runs on the CPU, though there is a GPU",
             fixes=("pass `device=0` to `pipeline(...)`, and run the cell again",),
         ),
+        Sign(
+            "Performing inference on CPU when CUDA is available",
+            "UserWarning: Performing inference on CPU when CUDA is available",
+            "Whisper 20240930, whisper/transcribe.py",
+            rank=Rank.WARNING,
+            cause="not-placed",
+            title="Whisper runs on the CPU, though there is a GPU",
+            fixes=('pass `device="cuda"` to `whisper.load_model`, and run the cell again',),
+        ),
     ),
     near_misses=("Device set to use cuda:0",),
 )

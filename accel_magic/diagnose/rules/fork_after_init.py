@@ -196,6 +196,13 @@ RULE = Rule(
             fixes=("`import spaces` first, and use the GPU only in functions under `@spaces.GPU`",),
         ),
         _likely(
+            "details: CUDA error 3",
+            "Faiss assertion 'err__ == cudaSuccess' failed; details: CUDA error 3",
+            "Faiss 1.7, gpu/utils/DeviceUtils.h",
+            then=r"\b",
+            fixes=(_SPAWN, _UNTOUCHED),
+        ),
+        _likely(
             "code: 3, reason: initialization error",
             "Error while calling cudaGetDevice(&id). code: 3, reason: initialization error",
             "dlib, public bug reports",

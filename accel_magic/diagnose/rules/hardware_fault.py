@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from accel_magic.diagnose.findings import Finding
+from accel_magic.diagnose.findings import Finding, doctor
 from accel_magic.diagnose.needs import needing, own_machine
 from accel_magic.diagnose.rule import Rank, Rule, Sign
 from accel_magic.diagnose.wordings import RAISED
@@ -127,6 +127,25 @@ RULE = Rule(
             "Unable to determine the device handle for GPU",
             "Unable to determine the device handle for GPU 0000:65:00.0: Unknown Error",
             _DRIVER,
+        ),
+        *(
+            Sign(
+                f"{words} unknown error",
+                f"RuntimeError: {words} unknown error",
+                source,
+                rank=Rank.SYMPTOM,
+                certain=False,
+                title="CUDA failed without a reason, which may lie with the driver",
+                finding="Sleep, an update of the driver and a fault in a kernel can all cause it.",
+                fixes=(
+                    "restart the kernel, and run the cells again",
+                    doctor("if it comes back, run `%accel doctor`, which checks the driver"),
+                ),
+            )
+            for words, source in (
+                ("CUDA error:", "PyTorch 2.13, c10/cuda/CUDAException.cpp"),
+                ("CUDA failed with error", "CTranslate2 4, src/cuda/utils.h"),
+            )
         ),
         _fault("GPU requires reset", "pstate: [GPU requires reset]", _DRIVER),
         _fault(

@@ -266,4 +266,20 @@ SIGNS = (
         title="a function compiled for `{_wanted}` memory was given an array in `{_given}`",
         fixes=("move it first, with `jax.device_put(x, sharding)` and the function's sharding",),
     ),
+    to_host(
+        "object is required, not 'cupy.",
+        "TypeError: a bytes-like object is required, not 'cupy.ndarray'",
+        "Python 3.11, Objects/abstract.c",
+        fixes=(
+            "copy it first, with `x.get()`",
+            "in spaCy, call `require_gpu()` in the same cell as `spacy.load`, before it",
+        ),
+    ),
+    on_host(
+        "non-scalar numpy.ndarray cannot be used for fill",
+        "ValueError: non-scalar numpy.ndarray cannot be used for fill",
+        "CuPy 13, cupy/_core/core.pyx",
+        title="a NumPy array was assigned into a CuPy array",
+        fixes=("copy it to the GPU first, with `cupy.asarray(x)`",),
+    ),
 )

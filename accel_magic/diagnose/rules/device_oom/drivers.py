@@ -198,4 +198,19 @@ SIGNS = (
         " (PI_ERROR_OUT_OF_RESOURCES)",
         source="Intel's GPU runtime, public bug reports",
     ),
+    *(
+        Sign(
+            anchor,
+            f"{anchor} 2",
+            source,
+            then=r" 2\b(?![.:]\d)",  # cudaErrorMemoryAllocation
+            rank=Rank.WEAK,
+            title=GPU_FULL,
+            fixes=ANY_LIBRARY,
+        )
+        for anchor, source in (
+            ("Cuda Error in allocate:", "TensorRT 5.0, runtime.cpp"),
+            ("cuda execution failed with error", "spconv 1.2, tensorview/tensorview.h"),
+        )
+    ),
 )

@@ -277,4 +277,13 @@ SIGNS = (
         " free=1073741824",
         source="cuML of May 2019, its nearest neighbours",
     ),
+    Sign(
+        "failed in faiss::gpu::StackDeviceMemory::Stack::Stack",
+        rank=Rank.WEAK,
+        title="Faiss could not reserve its scratch memory, likely as the GPU is full",
+        fixes=_FAISS,
+        example="Faiss assertion 'err == cudaSuccess' failed in"
+        " faiss::gpu::StackDeviceMemory::Stack::Stack(int, size_t)",
+        source="Faiss of October 2017, gpu/utils/StackDeviceMemory.cpp",
+    ),
 )

@@ -237,4 +237,50 @@ SIGNS = (
         example="TritonMissing: Cannot find a working triton installation.",
         source="PyTorch 2.13, torch/_inductor/exc.py",
     ),
+    *(
+        Sign(
+            name,
+            rank=Rank.WEAK,
+            title="NVRTC, which compiles kernels, could not load its `nvrtc-builtins` library",
+            fixes=(install("reinstall NVRTC, for the CUDA that the package was built for"), PATH),
+            example=f"NVRTCError: {name}",
+            source="CUDA 12, nvrtc.h, where its number is 7",
+        )
+        for name in ("NVRTC_ERROR_BUILTIN_OPERATION_FAILURE", "NVRTC_ERROR unknown (7)")
+    ),
+    Sign(
+        "or one of its dependencies",
+        # Not the errors that mean a lack of RAM, or a missing function.
+        before=r"WinError (?:6|126|182|193|998|1114)\](?:(?!WinError).){1,250}"
+        r"\\torch\\lib\\(?P<_file>\w+\.dll). ",
+        rank=Rank.WEAK,
+        title="Windows could not load PyTorch's `{_file}`",
+        fixes=(
+            "restart the kernel, and run `import torch` before any other import",
+            "install Microsoft's newest Visual C++ Redistributable for x64, and restart the kernel",
+            install("or reinstall `torch`, and restart"),
+        ),
+        example='OSError: [WinError 1114] Error loading "C:\\env\\torch\\lib\\c10.dll" or one of'
+        " its dependencies.",
+        source="PyTorch 2.13, torch/__init__.py",
+    ),
+    Sign(
+        "libbitsandbytes_cuda",
+        before=r"Could not find module '[^']{1,250}",
+        rank=Rank.WEAK,
+        title="bitsandbytes could not load its CUDA library",
+        fixes=(BITSANDBYTES, PATH),
+        example="Could not find module 'C:\\env\\libbitsandbytes_cuda121.dll'",
+        source="Python 3.11 on Windows, Modules/_ctypes/callproc.c",
+    ),
+    Sign(
+        "'NoneType' object has no attribute 'causal_conv1d_",
+        title="Mamba could not import the compiled part of `causal-conv1d`",
+        fixes=(
+            "run `import torch, causal_conv1d_cuda` to see why",
+            install("install the `causal-conv1d` wheel for your exact PyTorch, and restart"),
+        ),
+        example="AttributeError: 'NoneType' object has no attribute 'causal_conv1d_fwd'",
+        source="mamba-ssm 2.2, ops/selective_scan_interface.py",
+    ),
 )

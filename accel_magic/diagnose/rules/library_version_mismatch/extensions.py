@@ -288,4 +288,27 @@ SIGNS = (
         example="XlaRuntimeError: UNIMPLEMENTED: default_memory_space is not supported.",
         source="JAX on macOS, public bug reports",
     ),
+    _extension(
+        "undefined symbol",
+        then=r":? _Z\d+\w{1,120}?N2at6Tensor",  # one of its own functions, which takes tensors
+        rank=Rank.ERROR,
+        title="this extension was built from parts that do not go together",
+        finding="",
+        fixes=(
+            "delete its `build` folder, and any folder of its in `~/.cache/torch_extensions`",
+            install("install it again with `--no-cache-dir --force-reinstall --no-deps`"),
+        ),
+        example="ImportError: ops.so: undefined symbol: _Z7forwardRKN2at6TensorE",
+        source="glibc 2.35, elf/dl-lookup.c",
+    ),
+    _extension(
+        "undefined symbol: ",
+        then=r"(?:ggml|llama)_",
+        rank=Rank.ERROR,
+        title="llama.cpp's compiled parts come from different builds",
+        finding="",
+        fixes=(install("reinstall it with `--no-cache-dir --force-reinstall`, and restart"),),
+        example="RuntimeError: libllama.so: undefined symbol: ggml_cuda_init",
+        source="glibc 2.35, elf/dl-lookup.c",
+    ),
 )

@@ -162,4 +162,15 @@ SIGNS = (
             "or create the arrays with `jax.device_put(x, sharding)`, in the function's sharding",
         ),
     ),
+    _lacks(
+        "wd(): incompatible function arguments",
+        "TypeError: varlen_fwd(): incompatible function arguments.",
+        source="pybind11 2.12, pybind11.h, for the kernels of FlashAttention and Mamba",
+        before=r"TypeError: \w*[fb]",
+        title="a compiled kernel refused its arguments, likely as its caller is of another release",
+        fixes=(
+            install("install the release of the kernel's package that its caller asks for"),
+            _UPGRADE_CALLER,
+        ),
+    ),
 )

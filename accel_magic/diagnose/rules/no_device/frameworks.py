@@ -51,7 +51,7 @@ SIGNS = (
     ),
     _asked(
         "No visible GPU devices",
-        unless=r"(?<!Error: )Unable to initialize backend",
+        unless=r"(?<!Error: )Unable to initialize backend|backend failed to initialize",
         example="XlaRuntimeError: FAILED_PRECONDITION: No visible GPU devices.",
         derive=said_by("jax"),
         source="JAX, public bug reports",
@@ -116,7 +116,7 @@ SIGNS = (
     _asked(
         "Invalid CUDA '",
         then=r"(?:--)?device[= ]",
-        near=r"is_available\(\): False|device[= ]0' requested",
+        near=r"is_available\(\): False|device[= ](?:0|cuda|cuda:0)' requested",
         example="ValueError: Invalid CUDA 'device=0' requested. Use 'device=cpu' or pass valid",
         source="Ultralytics, public bug reports",
     ),
@@ -337,5 +337,29 @@ SIGNS = (
         ),
         example="UserWarning: XPU device count is zero!",
         source="PyTorch, c10/xpu/XPUFunctions.cpp",
+    ),
+    on_cpu(
+        "CUDA backend failed to initialize",
+        then=r": FAILED_PRECONDITION: No visible GPU",
+        example="CUDA backend failed to initialize: FAILED_PRECONDITION: No visible GPU devices.",
+        derive=said_by("jax"),
+        source="JAX 0.4.25, _src/xla_bridge.py",
+    ),
+    on_cpu(
+        "no GPU detected, will be using CPU",
+        example="WARNING: no GPU detected, will be using CPU",
+        derive=said_by("jax"),
+        source="ColabFold 1.5.5, colabfold/batch.py",
+    ),
+    on_cpu(
+        "Failed to create a PhysX CUDA Context Manager",
+        title="PhysX could not start CUDA, so it runs on the CPU",
+        example="Failed to create a PhysX CUDA Context Manager. Falling back to CPU.",
+        source="Isaac Gym Preview 4, carb.gym.plugin",
+    ),
+    _asked(
+        "No compatible CUDA device is available",
+        example="OpenMMException: No compatible CUDA device is available",
+        source="OpenMM 7.4, platforms/cuda/src/CudaContext.cpp",
     ),
 )

@@ -299,4 +299,11 @@ SIGNS = (
         before=r"invalid_kernel\(.",
         title="this Intel GPU does not have float64",
     ),
+    Sign(
+        "cuFFT error: CUFFT_NOT_",
+        "RuntimeError: cuFFT error: CUFFT_NOT_SUPPORTED",
+        "PyTorch 2.13, ATen/native/cuda/CuFFTUtils.h",
+        then="SUPPORTED|IMPLEMENTED",
+        title="cuFFT cannot run this transform here",
+    ),
 )
