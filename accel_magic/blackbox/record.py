@@ -95,6 +95,7 @@ def death_in(record: Any, folder: Path) -> Death:
         + ("" if any(words in rest[:30] for words in _FATAL) else fatal + rest.partition("\n")[0]),
         timeline=_timeline(record["samples"], _number(record["unix_time"]) or 0),
         machine=machine,
+        job_end_time=_number(record.get("job_end_time")),
     )
 
 

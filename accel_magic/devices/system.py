@@ -14,3 +14,9 @@ def system() -> System | None:
     if sys.platform == "linux":
         return "wsl" if "microsoft" in os.uname().release.lower() else "linux"
     return _SYSTEMS.get(sys.platform)
+
+
+def job_end_time() -> int | None:
+    """When Slurm means to end the job that we are in, as Unix time."""
+    end = os.environ.get("SLURM_JOB_END_TIME", "")
+    return int(end) if end.isdecimal() and len(end) < 12 else None

@@ -35,12 +35,23 @@ _CRASHES = {
     "SIGBUS": "crashed on a bus error, as when `/dev/shm` is full or a mapped file shrinks",
     "SIGFPE": "crashed on an arithmetic fault in native code",
 }
+_AROUND_JOB_END_S = -60, 180  # Slurm looks twice a minute, and waits before its SIGKILL
+_TIME_LIMIT = Finding(
+    "out-of-time",
+    "the kernel was stopped when its Slurm job reached the time limit",
+    fixes=(
+        "save checkpoints as the run goes, and start the next job from the last one",
+        "ask for more time with the job's `--time`",
+    ),
+)
 
 
 def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
     killed = death.signal in ("SIGKILL", None) and death.exit_status is None
     killed |= _system(death) == "windows" and death.exit_status in exit_codes.FORCED
-    if _ran_out(death, killed):
+    if _met_time_limit(death, killed):
+        diagnosis = _TIME_LIMIT
+    elif _ran_out(death, killed):
         diagnosis = _out_of_memory(death)
     else:
         diagnosis = (None if killed else _from_stderr(death, setup)) or _unexplained(death, killed)
@@ -71,7 +82,7 @@ def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
         findings=(story, *diagnosis.findings),
         facts={name: v for name, v in diagnosis.facts.items() if name != "restart_needed"} | facts,
         held=largest(on_host(death.holders))
-        if (killed and death.source) or _ran_out(death, killed)
+        if diagnosis is not _TIME_LIMIT and ((killed and death.source) or _ran_out(death, killed))
         else (),
     )
     return word(finding)
@@ -79,6 +90,13 @@ def explain_death(death: Death, setup: Setup | None = None) -> Diagnosis:
 
 def _system(death: Death) -> System | None:
     return death.machine.system if death.machine else None
+
+
+def _met_time_limit(death: Death, killed: bool) -> bool:
+    if not death.job_end_time or death.oom_killed or not (killed or death.signal == "SIGTERM"):
+        return False
+    earliest, latest = _AROUND_JOB_END_S
+    return earliest <= death.unix_time - death.job_end_time <= latest
 
 
 def _ran_out(death: Death, killed: bool) -> bool:

@@ -29,3 +29,4 @@ class Death(NamedTuple):
     caller: Line | None = None  # the cell's own line, where `line` is a helper's
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began
     machine: Machine | None = None  # in its last moments
+    job_end_time: int | None = None  # Slurm's

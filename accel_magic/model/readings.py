@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.disks import Disk
 from accel_magic.model.machine import Machine
+from accel_magic.model.progress import Deadline
 
 HOST = DeviceId("host")
 NEAR_LIMIT = 0.85  # of RAM's limit: a kill above this was likely for memory
@@ -161,3 +162,4 @@ class Status(NamedTuple):
     notes: tuple[str, ...]
     drivers: tuple[Driver, ...] = ()  # every vendor's
     disks: tuple[Disk, ...] = ()
+    deadline: Deadline | None = None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from accel_magic.model.disks import Survey
 from accel_magic.model.holders import Holders, Layout
 from accel_magic.model.machine import Machine
+from accel_magic.model.progress import Bar, Deadline, Loss, Run
 from accel_magic.model.readings import Allocator
 from accel_magic.model.speed import Compiled, Feeder, StackSample
 from accel_magic.model.stall import Wait
@@ -57,3 +58,8 @@ class Snapshot(NamedTuple):
     wait: Wait | None = None
     failed: bool = False  # it ended in an error or an interrupt
     filling: Survey | None = None  # a disk that it is using up
+    bars: Sequence[Bar] = ()  # shown since the last snapshot
+    losses: Sequence[Loss] = ()  # likewise
+    run: Run | None = None
+    deadline: Deadline | None = None
+    unix_time: float = 0.0

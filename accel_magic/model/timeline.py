@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accel_magic.model.cells import CellRecord
+from accel_magic.model.progress import Deadline
 from accel_magic.model.readings import Sample, Trace
 
 
@@ -51,3 +52,5 @@ class Activity(NamedTuple):
     recent: Sequence[CellRecord]
     watcher_cpu_s: float = 0.0  # what it cost the watcher to make
     line: Line | None = None  # that is running
+    seconds_to_go: float | None = None  # for the running cell, at its pace
+    deadline: Deadline | None = None

@@ -19,6 +19,16 @@ def parse_size(text: str) -> int:
     return int(number) * scale if number.isdigit() else int(float(number) * scale)
 
 
+def parse_seconds(text: str) -> float:
+    """Read `12h`, `90s` or `1h 30min`."""
+    units = r"d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
+    part = rf"(\d{{1,9}}(?:\.\d+)?) *({units}) *"
+    if not re.fullmatch(f"(?:{part})+", text.strip().lower()):
+        raise ValueError(f"{text!r} is not a time such as '12h' or '90s'")
+    scales = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+    return sum(float(number) * scales[unit[0]] for number, unit in re.findall(part, text.lower()))
+
+
 def format_bytes(size: int | None, *, decimals: int | None = None) -> str:
     """Write a size with three significant digits, or with fixed `decimals` as PyTorch does."""
     if size is None:

@@ -19,10 +19,13 @@ from accel_magic.model.timeline import Lane, Line
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.looks import Looks
 from accel_magic.monitor.monitor import Monitor
+from accel_magic.monitor.progress import Progress
 from accel_magic.monitor.running import Running
 from accel_magic.monitor.setup import gather
 from accel_magic.monitor.watches import Notice, Watch, growth, speed
+from accel_magic.monitor.watches.deadline import DeadlineWatch
 from accel_magic.monitor.watches.disk import FillingWatch
+from accel_magic.monitor.watches.loss import LossWatch
 from accel_magic.monitor.watches.pressure import PressureWatch
 from accel_magic.monitor.watches.stall import StallWatch
 from accel_magic.probes.places import places
@@ -59,11 +62,14 @@ class CellWatcher:
         self.notices: dict[str, Notice] = {}  # by topic
         self.growth = growth.GrowthWatch()
         self._speed = speed.SpeedWatch(shell.options, self._machine)
+        self._deadline = DeadlineWatch()
         self._watches: dict[str, Watch] = {
             "the pressure warning": PressureWatch(),
             "the growth warning": self.growth,
             "the disk warning": FillingWatch(lambda: (e.source for e in monitor.entries())),
             "verdicts on speed": StallWatch(self._speed, shell.options, monitor.watcher.usage),
+            "the time limit's warning": self._deadline,
+            "the warning of a NaN loss": LossWatch(),
         }
         self._monitor = monitor
         self._shell = shell
@@ -73,6 +79,7 @@ class CellWatcher:
         self._setup: Setup | None = None
         self._finished = False
         self._timed_body = "".join(_TIME_MAGIC.split(cell.source, maxsplit=1)[1:])
+        self._progress = Progress(cell, self._timed_body)
         self._find_cell_line = functools.lru_cache(shell.find_cell_line)
         monitor.watcher.send(WatchDisks(cell.serial, cell.started, places()))
 
@@ -96,8 +103,10 @@ class CellWatcher:
             snapshot = self._snapshot(seconds, seen if isinstance(seen, StackSample) else None)
             wait = wait_of(cell.thread, stack, line, caller, self._line_on) if line else None
             self._observe(snapshot._replace(wait=wait))
+            cell.expected_end = self._deadline.expected_end
             question = seen if isinstance(seen, Question) else None
             self._looks.ask(stack, question, count=self._wants_count())
+            self._progress.ask(stack, seconds)
             cell.awaits_look = self._wants_count()
 
     def finish(self, entry: Entry) -> None:
@@ -129,6 +138,9 @@ class CellWatcher:
         return bool(imported_names() and (soon or self.cell.input_timer))
 
     def _observe(self, snapshot: Snapshot) -> None:
+        with_progress = functools.partial(self._progress.added_to, snapshot)
+        snapshot = self._monitor.faults.run("reading progress", with_progress) or snapshot
+        snapshot = snapshot._replace(deadline=self._monitor.deadline, unix_time=time.time())
         for topic, watch in self._watches.items():
             notice = self._monitor.faults.run(topic, functools.partial(watch.observe, snapshot))
             muted = (

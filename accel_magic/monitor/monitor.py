@@ -16,6 +16,7 @@ from accel_magic.frameworks.compiles import Compiles
 from accel_magic.frameworks.feeders import InputTimer
 from accel_magic.model.cells import CellRecord, Span
 from accel_magic.model.device_id import DeviceId
+from accel_magic.model.progress import Deadline
 from accel_magic.model.readings import HOST, Allocator, Card, DeviceStatus, Status
 from accel_magic.model.timeline import Activity, Lane, Timeline
 from accel_magic.monitor import activity, levels, status
@@ -25,6 +26,7 @@ from accel_magic.monitor.history import Entry, Records
 from accel_magic.monitor.numbering import Numbering
 from accel_magic.monitor.running import Beat, Running
 from accel_magic.probes.places import places
+from accel_magic.probes.time_limit import platform_deadline
 from accel_magic.program.frames import library_variables
 from accel_magic.program.operands import arrays_named
 from accel_magic.watcher import protocol
@@ -47,6 +49,7 @@ class Monitor:
         self.freed_at = 0.0  # when `%accel free` last ran
         self._namespace = namespace
         self.box_problem: str | None = None
+        self.own_deadline: Callable[[], Deadline | None] = lambda: None  # Accel.deadline
         self.on_tick: Callable[[Running], None] | None = None  # called on the ticker's thread
         self.compiles = Compiles(library_variables)
         self._numbering = Numbering()
@@ -59,6 +62,10 @@ class Monitor:
     @property
     def watching(self) -> bool:
         return self._beat is not None
+
+    @property
+    def deadline(self) -> Deadline | None:
+        return self.own_deadline() or platform_deadline()
 
     def start(self) -> None:
         self.faults.reset()
@@ -164,7 +171,12 @@ class Monitor:
             elapsed = time.monotonic() - cell.started
             running = Entry(cell.execution_count, cell.source, cell.started, elapsed, host, {})
         assembled = activity.assemble(replayed, self.entries(), running, cards, ids)
-        return assembled._replace(line=cell.line if cell else None)
+        end = cell.expected_end if cell else None
+        return assembled._replace(
+            line=cell.line if cell else None,
+            seconds_to_go=end - running.seconds if end and running else None,
+            deadline=self.deadline,
+        )
 
     def lanes(self, seconds: float, columns: int, timeout_s: float) -> list[Lane]:
         """Each device through the last `seconds`. Safe on any thread."""
@@ -211,7 +223,7 @@ class Monitor:
             allocators,
             self._numbering,
             [*self._happening(), *self.allocators.unseen(), *problems],
-        )
+        )._replace(deadline=self.deadline)
 
     def _happening(self) -> list[str]:
         """Another thread or a subshell can ask while a cell runs."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import random
 import sys
 import threading
@@ -49,7 +50,13 @@ class Running:
         self.holders_moved = False  # by the watcher's word, since they were last counted
         self.awaits_look = False
         self.filling: Survey | None = None
+        # (seconds, where, text) of its latest output, until the ticker reads the progress in it.
+        self.shown: collections.deque[tuple[float, str, str]] = collections.deque(maxlen=128)
+        self.expected_end: float | None = None  # in seconds since it began
         self.pressure: Pressure | None = None
+
+    def note_shown(self, where: str, text: str) -> None:
+        self.shown.append((time.monotonic() - self.started, where, text))
 
     def end(self) -> float:
         self.ended_at = time.monotonic()

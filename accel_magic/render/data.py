@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,12 @@ def status_json(status: Status) -> Json:
             for disk in status.disks
         ],
         "notes": list(status.notes),
+        "deadline": status.deadline
+        and {
+            "seconds_left": max(0, round(status.deadline.unix_time - time.time())),
+            "source": status.deadline.source,
+            "assumed": bool(status.deadline.assumed_hours),
+        },
     }
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from typing import NamedTuple
 
 from accel_magic.model.disks import Disk
 from accel_magic.model.readings import Allocator, Build, DeviceStatus, HostDetails, Status
 from accel_magic.model.units import UNKNOWN, format_bytes, format_percent, shorten
+from accel_magic.render.deadline import time_left
 from accel_magic.render.view import View, columns
 
 _BAR_WIDTH = 30
@@ -177,6 +179,8 @@ def _facts(status: Status) -> list[tuple[str, str]]:
     if status.driver.version:
         cuda = f", for CUDA {status.driver.cuda_version}" if status.driver.cuda_version else ""
         facts.append(("Driver", f"{status.driver.title} {status.driver.version}{cuda}"))
+    if status.deadline:
+        facts.append(("Time left", time_left(status.deadline, time.time())))
     facts.append(("Frameworks", ", ".join(map(_build, status.frameworks)) or "none imported yet"))
     return facts
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from accel_magic.model.cells import CellRecord, Level, cell_label, first_line
 from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.timeline import Activity, Timeline
-from accel_magic.model.units import format_percent, format_seconds
+from accel_magic.model.units import format_percent, format_seconds, format_whole_seconds
+from accel_magic.render.deadline import time_left
 from accel_magic.render.footer import format_kept, format_peak, is_used
 from accel_magic.render.timeline import Plot, clock, gauge_line, plot, timeline_lines
 from accel_magic.render.tips import tips
@@ -83,6 +84,7 @@ def status_html(activity: Activity, unix_time: float, *, resting: bool = False) 
         doing=_doing(activity),
         clock=clock(unix_time),
         resting=resting,
+        times=_times(activity, unix_time),
     )
 
 
@@ -154,6 +156,15 @@ def _table(recent: Sequence[CellRecord]) -> dict[str, object]:
         # Of equals the first, which is the cell that took the device there.
         "highest": max(ranked, key=lambda on: on.peak_bytes, default=None),
     }
+
+
+def _times(activity: Activity, unix_time: float) -> str:
+    parts = []
+    if activity.running and (seconds := activity.seconds_to_go or 0) >= 1:
+        parts.append(f"About {format_whole_seconds(seconds)} to go at this pace.")
+    if activity.deadline:
+        parts.append(f"Time left: {time_left(activity.deadline, unix_time)}.")
+    return " ".join(parts)
 
 
 def _doing(activity: Activity) -> str:

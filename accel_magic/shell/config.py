@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import json
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from IPython.core.error import UsageError
-from traitlets import Bool, Enum, Float, Int, List, TraitError, Unicode, Union, validate
+from traitlets import Bool, Enum, Float, Int, List, TraitError, Unicode, Union, observe, validate
 from traitlets.config import Config, Configurable
 
 from accel_magic.diagnose import catalogue
-from accel_magic.model.units import MIB, parse_size
+from accel_magic.model.progress import Deadline
+from accel_magic.model.units import MIB, parse_seconds, parse_size
 from accel_magic.spelling import unknown
 
 _SMALLEST_LIMIT = 16 * MIB
@@ -40,11 +42,18 @@ class Accel(Configurable):
     slow_after = Float(
         30.0, min=0, help="Seconds after which a running cell can get a verdict on its speed."
     ).tag(config=True)
+    deadline = Union(
+        [Unicode(), Int(), Float()],
+        default_value=None,
+        allow_none=True,
+        help='How long this kernel may run from now, such as "12h" or "90s".',
+    ).tag(config=True)
     mute = List(Unicode(), help='Codes that are not shown, such as ["input-bound"].').tag(
         config=True
     )
 
     rejected: str | None = None
+    ends: Deadline | None = None
 
     @property
     def host_limit_bytes(self) -> int | None:
@@ -57,6 +66,22 @@ class Accel(Configurable):
         except ValueError as error:
             raise TraitError(f"Accel.host_limit: {error}.") from None
         return proposal["value"]
+
+    @validate("deadline")
+    def _start_deadline(self, proposal: Mapping[str, Any]) -> Any:
+        """Not an observer, since setting the same time again starts it again."""
+        value = proposal["value"]
+        try:
+            seconds = parse_seconds(str(value)) if value not in (None, "") else None
+        except ValueError as error:
+            raise TraitError(f"Accel.deadline: {error}.") from None
+        self.ends = None if seconds is None else Deadline(time.time() + seconds, "setting")
+        return value
+
+    @observe("deadline")
+    def _end_deadline(self, change: Mapping[str, Any]) -> None:
+        if change["new"] is None:  # which is not validated
+            self.ends = None
 
     @validate("mute")
     def _check_mute(self, proposal: Mapping[str, Any]) -> Any:
@@ -93,6 +118,8 @@ class Accel(Configurable):
 
     def changed(self) -> dict[str, Any]:
         values = self.trait_values(config=True)
+        if self.ends:  # what is left of it
+            values["deadline"] = f"{max(0, self.ends.unix_time - time.time()):.0f}s"
         return {name: value for name, value in values.items() if value != self.trait_defaults(name)}
 
 

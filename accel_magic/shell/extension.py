@@ -65,6 +65,7 @@ class Extension:
         settings.observe(
             lambda _: self.hooks.switch_black_box() if self.monitor.watching else None, "black_box"
         )
+        self.monitor.own_deadline = lambda: settings.ends
         settings.update_config(shell.config)
         if settings.rejected:
             warn(f"accel_magic ignored a setting in your IPython profile: {settings.rejected}")

@@ -163,6 +163,8 @@ class Hooks:
         if from_start and wants_profile(source):  # first, as getting ready is not the cell's time
             self.profile_memory()
         self._monitor.begin_cell(count, source)
+        if cell := self._monitor.running:
+            self._messages.on_shown = cell.note_shown
         if view := self.live_view:
             self._monitor.faults.run("the live view", lambda: view.before_cell(count, source))
         if wants_chart(source):

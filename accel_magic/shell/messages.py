@@ -15,11 +15,14 @@ from accel_magic.log import log_error
 from accel_magic.program.pauses import from_signal_handler
 from accel_magic.shell.screen import Content, Screen
 
+_LONGEST_TEXT = 2000
+
 
 class Messages:
     """Does nothing in a terminal, which has no session."""
 
     def __init__(self, shell: Any, on_stream: Callable[[str, str], None]) -> None:
+        self.on_shown: Callable[[str, str], None] | None = None  # gets what may hold progress
         self.screen: Screen | None = None  # the running cell's
         self.metadata: dict[str, Any] = {}  # of its request
         self._kernel: Any = getattr(shell, "kernel", None)
@@ -66,7 +69,7 @@ class Messages:
             self.screen = Screen(functools.partial(self._publish, header), from_start=from_start)
 
     def end_cell(self) -> None:
-        self.screen = None
+        self.screen = self.on_shown = None
 
     def publish(self, kind: str, content: Content) -> None:
         """Under the latest cell, since nbclient reads no other's messages. From any thread."""
@@ -88,7 +91,26 @@ class Messages:
             parent = parent or {}
             if parent.get("header", parent).get("msg_id") == self._request:
                 screen.hear(kind, content)
+            if (on_shown := self.on_shown) and (shown := _may_hold_progress(kind, content)):
+                on_shown(*shown)
         except Exception as error:  # the message must go out all the same
             if from_signal_handler(error):
                 raise
             log_error("hearing output", error)
+
+
+def _may_hold_progress(kind: str, content: Any) -> tuple[str, str] | None:
+    """Where a message shows, and a bounded part of its text. Reading that is left to the ticker."""
+    if kind == "stream":
+        return kind, content["text"][-_LONGEST_TEXT:]
+    if kind == "comm_msg":
+        value = content["data"].get("state", {}).get("value")
+        short = type(value) is str and len(value) < _LONGEST_TEXT
+        return (content["comm_id"], value) if short else None
+    if kind in ("display_data", "update_display_data"):
+        html, text = (content["data"].get(f"text/{form}") for form in ("html", "plain"))
+        if type(html) is str and "<progress" in html[:_LONGEST_TEXT]:
+            return "html", html[:_LONGEST_TEXT] + html[_LONGEST_TEXT:][-_LONGEST_TEXT:]
+        if type(text) is str and "━" in text[:_LONGEST_TEXT]:  # rich draws its bars as displays
+            return "stream", text[:_LONGEST_TEXT]
+    return None

@@ -27,6 +27,7 @@ from accel_magic.blackbox.layout import (
     remove,
 )
 from accel_magic.devices.cgroup import Cgroup
+from accel_magic.devices.system import job_end_time
 from accel_magic.model.machine import Machine
 from accel_magic.model.readings import HOST, NEAR_LIMIT
 from accel_magic.watcher import protocol
@@ -132,6 +133,7 @@ class Recorder:
             "format": FORMAT,
             "unix_time": time.time(),
             "processes": self._processes,
+            "job_end_time": job_end_time(),
             "cell": cell
             and {
                 "execution_count": cell.execution_count,

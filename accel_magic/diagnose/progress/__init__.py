@@ -1,0 +1,1 @@
+"""What a running cell's printed progress says: its pace, and its loss."""
