@@ -12,6 +12,8 @@ _FULL_BAR = re.compile(r"\b100%|\b(\d+)/\1 [\[━]")
 
 
 def may_have_come_true(sign: Sign, failure: Failure) -> bool:
+    if failure.origin == "exception":  # the warning itself was raised
+        return True
     ending = _ending(sign, failure)
     return ending in (None, "interrupted") or (ending == "failed" and sign.foresees == "error")
 
@@ -21,6 +23,6 @@ def _ending(sign: Sign, failure: Failure) -> Ending | None:
     since = failure.text.rpartition(sign.anchor)[2]
     if failure.ending == "interrupted" or _INTERRUPT.search(since):
         return "interrupted"
-    if failure.origin == "exception" or "Traceback (most recent call last)" in since:
+    if "Traceback (most recent call last)" in since:
         return "failed"
     return failure.ending or ("finished" if _FULL_BAR.search(since) else None)

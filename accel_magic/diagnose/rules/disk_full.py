@@ -241,6 +241,7 @@ RULE = Rule(
             " file size is: 4976.70 MB. The target location /root/.cache/huggingface/hub only has"
             " 812.40 MB free disk space.",
             source="huggingface_hub 2.8, file_download.py",
+            foresees="error",
         ),
         Sign(
             "database or disk is full",

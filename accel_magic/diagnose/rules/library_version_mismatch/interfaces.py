@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
+from accel_magic.diagnose.needs import LINUX, needing, on_linux
 from accel_magic.diagnose.rule import Rank, Sign
 
 _PYTHON = "Python 3.11, Python/ceval.c, Objects/moduleobject.c and importlib/_bootstrap.py"
@@ -19,9 +20,13 @@ _PACKAGES = (
         r"(?:\.[\w.]+)?",
         "triton.compiler",
         (
-            install(
-                "if PyTorch asks for it, install the `triton` release that your `torch` was made"
-                " for (`%pip check` names it), and restart"
+            needing(
+                install(
+                    "if PyTorch asks for it, install the `triton` release that your `torch` was"
+                    " made for (`%pip check` names it), and restart"
+                ),
+                systems=LINUX,
+                instead={"windows": "install the `triton-windows` made for your `torch`"},
             ),
             _UPGRADE_CALLER,
         ),
@@ -158,8 +163,8 @@ SIGNS = (
         vendor="google",
         title="only one side knows kinds of memory, likely as JAX's packages differ in version",
         fixes=(
-            install("reinstall JAX with its extra, such as `jax[tpu]`, and restart"),
-            "or create the arrays with `jax.device_put(x, sharding)`, in the function's sharding",
+            on_linux(install("reinstall JAX with its extra, such as `jax[tpu]`, and restart")),
+            "create the arrays with `jax.device_put(x, sharding)`, in the function's sharding",
         ),
     ),
     _lacks(

@@ -287,7 +287,7 @@ SIGNS = (
             fixes=(
                 "on a T4 or a V100, use float16 in place of bfloat16",
                 "run without `torch.compile`, or without the library's Triton kernels",
-                "try other releases of `torch` and `triton`, installed together",
+                "try another release of PyTorch, with the Triton that goes with it",
             ),
         )
         for words in ("PassManager::run failed", "Internal Triton PTX codegen error")
