@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -40,6 +41,7 @@ _RESTING_S = 0.1  # after a write, or a run of tiny cells would keep the disk bu
 _INTERVAL_S = 2.0
 _LAST_TRIES = 3
 _MOST_STDERR_BYTES = 2**19
+_BLOCK_BYTES = 4096  # which even the shortest file has to itself
 
 
 class Recorder:
@@ -153,9 +155,21 @@ class Recorder:
         }
         try:
             self._replace(RECORD_NAME, json.dumps(record).encode())
-        except OSError:
-            return False
+        except OSError as error:
+            return error.errno in (errno.ENOSPC, errno.EDQUOT) and self._overwrite(record)
         return True
+
+    def _overwrite(self, record: dict[str, Any]) -> bool:
+        """Within the old file, on a full disk. A stale record would blame the wrong cell."""
+        cell = record["cell"] and record["cell"] | {"source": record["cell"]["source"][:500]}
+        brief = record | {"cell": cell, "holders": [], "samples": {"seconds": 0, "devices": []}}
+        data = json.dumps(brief).encode()
+        path = os.path.join(self._config.folder or "", RECORD_NAME)
+        with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if len(data) <= max(size, _BLOCK_BYTES):
+                return file.write(data.ljust(size)) >= len(data)
+        return False
 
     def _read_samples(self) -> dict[str, Any]:
         assert self.replay

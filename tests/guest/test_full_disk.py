@@ -1,8 +1,11 @@
 """A real kernel, with its black box, on a small tmpfs."""
 
+import json
 import subprocess
 
 import pytest
+
+from tests.support.kernel import wait_until
 
 MIB = 1 << 20
 SAVE = """\
@@ -34,6 +37,8 @@ def test_a_disk_that_fills_is_foretold_and_explained_and_the_fix_works(small, st
     assert {"path": str(small), "total_bytes": 20 * MIB, "free_bytes": 0} in kernel.status()[
         "disks"
     ]
+    (record,) = small.glob("state/*/record.json")
+    wait_until(lambda: json.loads(record.read_text())["cell"] is None)  # it is kept current
 
     name = error["fixes"][0].split("`")[1]
     again = kernel.run(SAVE.format(epochs=9, name=repr(name), pause=0))
