@@ -37,6 +37,9 @@ class FixKind(Enum):
     MOVE = auto()  # a stray tensor or model
     MAP_LOCATION = auto()
     OTHER_CARD = auto()
+    # Precision.
+    CAST = auto()
+    AUTOCAST = auto()
 
 
 class Needs(NamedTuple):

@@ -10,6 +10,8 @@ from accel_magic.diagnose.rule import Rank, Sign, Vendor
 
 # Prose puts an article before the error's name, and a program does not.
 NOT_PROSE = r"""(?<!\b[Tt]he )(?<!\b[Tt]he [`"'])(?<!\b[Aa] )(?<!\b[Aa] [`"'])(?<!\babout )"""
+# As an `unless`: advice that quotes the error.
+IF_YOU_GET = r"\b(?i:if|when) you (?:get|see|hit|encounter|run into)\b[^.]{0,30}(?:[`\"']|[Ee]rror)"
 # Patterns see a text's lines joined. A capital where no name would stand likely began a new one.
 _NOT_AFTER = "".join(
     rf"(?<!\b(?i:{words}))"

@@ -1,4 +1,4 @@
-"""What a program was doing when it ran out of memory. Unknown is None."""
+"""What a program was doing when it failed. Unknown is None."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -60,6 +60,7 @@ class Model(NamedTuple):
     can_checkpoint: bool = False  # it has a switch for that, which is off
     has_adapters: bool = False
     mixes_rows: bool = False  # a sample's result depends on the others in its batch
+    dtypes: tuple[str, ...] = ()  # of all its weights, the most bytes first
 
 
 class Optimizer(NamedTuple):

@@ -101,6 +101,11 @@ def _evidence(
         targets = read_targets(failed.error, "\n".join(failure.text for failure in failures))
         survey = monitor.watcher.disks(ReadDisks(places(), _SURVEY_S, targets))
         return replace(evidence, disks=survey, checkpoint_limit=checkpoint_limit(failed.sources))
+    if from_text[0].code == "precision-mismatch" and raised:
+        workload = monitor.faults.run(
+            "reading the workload", lambda: read_workload(failed.error, failed.sources)
+        )
+        return replace(evidence, workload=workload)
     if from_text[0].code == "device-assert" and raised:
         checked = monitor.faults.run(
             "reading labels and ids", lambda: read_checked(failed.error, failed.sources)

@@ -212,7 +212,6 @@ RULE = Rule(
         "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.",
         "Device-side assertion tracking was not enabled by user.",
         "RuntimeError: Assertion `cur_target >= 0 && cur_target < n_classes' failed.",
-        "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0",
         "A wrong label is the usual cause of the `device-side assert triggered` error.",
         "IndexError: Target 12 is out of bounds.",
     ),

@@ -1,4 +1,4 @@
-"""Reads what a program was doing from the frames of its out-of-memory error.
+"""Reads what a program was doing from the frames of its error.
 
 It runs none of the user's code, touches no device, and keeps only numbers and strings.
 """

@@ -80,6 +80,7 @@ def read_model(failed: FailedFrames, model: object) -> Model:
         can_checkpoint=supported and not any(switch is True for switch in switches),
         has_adapters=any(attribute(module, "lora_A") is not None for module in modules),
         mixes_rows=any(map(_mixes_rows, modules)),
+        dtypes=tuple(dtype for dtype, _ in by_dtype.most_common() if dtype),
     )
 
 

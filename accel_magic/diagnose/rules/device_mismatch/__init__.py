@@ -27,7 +27,7 @@ RULE = Rule(
         "TypeError: expected TensorOptions(dtype=float, device=cpu)"
         " (got TensorOptions(dtype=double, device=cpu))",
         "ValueError: bad shape\nInputs must be on GPU",
-        "RuntimeError: expected scalar type Half but found Float\nInput should be a CUDA tensor",
+        "RuntimeError: expected scalar type Double but found Float\nInput should be a CUDA tensor",
         'AssertionError: "must be a CUDA tensor" does not match "bad shape"',
         "AssertionError: expected 'x must be a CUDA tensor' in message",
         "RuntimeError: Expected a float32 tensor, but got a CUDA tensor of dtype int64",
@@ -43,7 +43,7 @@ RULE = Rule(
             " (torch.cuda.FloatTensor, int, torch.cuda.IntTensor), but expected (torch.LongTensor)"
         ),
         (
-            "RuntimeError: Input type (torch.cuda.HalfTensor) and weight type"
+            "RuntimeError: Input type (torch.cuda.DoubleTensor) and weight type"
             " (torch.cuda.FloatTensor) should be the same"
         ),
         (

@@ -8,18 +8,6 @@ from accel_magic.diagnose.findings import doctor
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.unsupported_op.common import bfloat16
 
-_CUDA = "CUDA, driver_types.h, cuda.h and the runtime's error texts"
-_launch = partial(
-    Sign,
-    source=_CUDA,
-    rank=Rank.WEAK,
-    title="a GPU kernel was launched with a size that the card does not allow",
-    fixes=(
-        "try a smaller batch, and check that no input is empty",
-        "in a kernel of your own, use fewer threads in each block",
-    ),
-)
-
 _paddle_kernel = partial(
     Sign,
     source="PaddlePaddle, public bug reports",
@@ -101,20 +89,6 @@ SIGNS = (
             "lower the kernel's block sizes or `num_stages`",
             "turn off the compiled or fused path that uses this kernel",
         ),
-    ),
-    _launch(
-        "too many resources requested for launch",
-        "RuntimeError: CUDA error: too many resources requested for launch",
-    ),
-    _launch("cudaErrorLaunchOutOfResources", "CUDARuntimeError: cudaErrorLaunchOutOfResources"),
-    _launch(
-        "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
-        "[701] Call to cuLaunchKernel results in CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
-    ),
-    _launch(
-        "invalid configuration argument",
-        "RuntimeError: CUDA error: invalid configuration argument",
-        near=r"CUDA|[Cc]uda|HIP|G[Pp][Uu]",
     ),
     Sign(
         "Could not find an implementation for ",
