@@ -111,6 +111,7 @@ class Workload(NamedTuple):
     beams: int | None = None
     sequences: int | None = None  # that are generated for each prompt
     arrays: Mapping[str, Layout] = {}  # those that the failing line names
+    inputs: Mapping[str, str | None] = {}  # the dtypes of those that it gives to a model
     precise: frozenset[str] = frozenset()  # arrays whose values float32 would spoil
     mentioned: frozenset[str] = frozenset()  # by any of the failing lines
     filled: frozenset[str] = frozenset()  # containers that a loop around them adds to

@@ -11,7 +11,7 @@ from accel_magic.diagnose.wordings import IF_YOU_GET, NOT_PROSE, numbered
 
 _RUNTIME = "CUDA 12, driver_types.h"
 _DRIVER = "CUDA 12, cuda.h"
-_OF_A_GPU = r"CUDA|[Cc]uda|HIP|hip[A-Z]|G[Pp][Uu]|\.cu\b|cuLaunch"
+_OF_A_GPU = r"CUDA|[Cc]uda|HIP|hip[A-Z]|G[Pp][Uu]|\.cu\b|[Ll]aunch|[Kk]ernel"
 _SMALLER = "check that no input is empty, and try a smaller batch or input"
 _OWN_KERNEL = (
     "in a kernel of your own, launch at least one block, of at most 1,024 threads, and at most"
@@ -81,6 +81,7 @@ RULE = Rule(
             "RuntimeError: CUDA error: invalid configuration argument",
             f"{_RUNTIME}, as cudaGetErrorString words it",
             before=NOT_PROSE,
+            then=r"(?! ['\"`]\w)",
             near=_OF_A_GPU,
         ),
         _size(
@@ -141,7 +142,7 @@ RULE = Rule(
             "ErrorInvalidValue",
             "CUDARuntimeError: cudaErrorInvalidValue: invalid argument",
             f"{_RUNTIME}; CuPy 13, cupy_backends/cuda/api/runtime.pyx",
-            before=r"(?i:error|failed|exception).{0,200}\b(?:cuda|hip)",
+            before=r"(?i:error|failed|exception|launch).{0,200}\b(?:cuda|hip)",
         ),
         _argument(
             "invalid argument",
@@ -152,13 +153,42 @@ RULE = Rule(
         ),
         _argument(
             "invalid argument",
+            "CUDA error in func 'fill' at line 12 : invalid argument",
+            f"{_RUNTIME}, in programs' own checks",
+            before=r"(?i:\bcuda ?(?:check)? ?error(?:\(\))? (?:in|at|failed)\b.{1,160}"
+            r"|GPUassert|(?:kernel launch|launch kernel)[\w ]{0,20}) ?: ",
+        ),
+        _argument(
+            "Error- invalid value",
+            "RuntimeError: CUDA: Error- invalid value",
+            "Triton 1.1, lib/driver/error.cc",
+        ),
+        _size(
+            "Cannot launch Triton kernel since",
+            "RuntimeError: Cannot launch Triton kernel since n = 70000 exceeds the maximum CUDA"
+            " blocksize = 65536.",
+            "Unsloth 2023.12, kernels/utils.py",
+            then=r" n = \d+ exceeds",
+            finding="A row, such as one of scores for the whole vocabulary, is too long for it.",
+            fixes=("upgrade the library that the kernel is from, or turn off its fused kernels",),
+        ),
+        _size(
+            "maximum allowed threads per threadgroup",
+            "ValueError: Thread group size (2048) is greater than the maximum allowed threads per"
+            " threadgroup (1024).",
+            "MLX 0.29, backend/metal/custom_kernel.cpp",
+            vendor="apple",
+            fixes=("pass a smaller `threadgroup`",),
+        ),
+        _argument(
+            "invalid argument",
             "Non-OK-status: GpuLaunchKernel(Fill<T>, 0, 256) status: INTERNAL: invalid argument",
             "TensorFlow 2.22, core/util/gpu_kernel_helper.h",
             before=r"(?:Gpu|Cuda)LaunchKernel\(.{0,270}",
         ),
     ),
     near_misses=(
-        "ValueError: invalid configuration argument 'depth'",
+        "ValueError: invalid configuration argument 'kernel_size'",
         "OSError: [Errno 22] invalid argument",
         "InvalidArgumentError: invalid argument: Incompatible shapes on GPU:0",
         "If you get `CUDA error: invalid configuration argument`, lower the batch size.",

@@ -12,7 +12,7 @@ from accel_magic.model.workload import Workload
 from accel_magic.program.failures import chain_of, frames_behind, library_calls
 from accel_magic.program.operands import arrays_named, beyond_float32
 from accel_magic.program.pauses import if_readable
-from accel_magic.program.workload import loading, loops, tables, trainers
+from accel_magic.program.workload import loading, loops, models, tables, trainers
 from accel_magic.program.workload.failed_frames import FailedFrames
 
 
@@ -26,6 +26,7 @@ def read_workload(error: BaseException | None, cells: Sequence[str]) -> Workload
     if failed.own:
         workload = workload._replace(
             arrays=arrays_named(failed.own[-1].line, failed.own[-1].variables),
+            inputs=models.inputs_on(failed.own[-1]),
             precise=frozenset().union(*(beyond_float32(f.line, f.variables) for f in failed.own)),
             mentioned=failed.mentioned(),
             filled=failed.filled(),

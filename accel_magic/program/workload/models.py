@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import collections
 import math
 import sys
@@ -82,6 +83,17 @@ def read_model(failed: FailedFrames, model: object) -> Model:
         mixes_rows=any(map(_mixes_rows, modules)),
         dtypes=tuple(dtype for dtype, _ in by_dtype.most_common() if dtype),
     )
+
+
+def inputs_on(frame: OwnFrame) -> dict[str, str | None]:
+    """The dtypes of the variables that the line passes to a module with weights."""
+    found = {}
+    for call in frame.calls:
+        if is_module(module := frame.value(call.func)) and parameters_of(module):
+            for node in (*call.args, *(entry.value for entry in call.keywords)):
+                if isinstance(node, ast.Name) and (array := layout(frame.value(node))):
+                    found[node.id] = array.dtype
+    return found
 
 
 def _mixes_rows(module: object) -> bool:

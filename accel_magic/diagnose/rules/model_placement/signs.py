@@ -20,6 +20,7 @@ MAKE_IT_FIT = Fix(
     " bits, or choose a smaller model",
 )
 ASSIGN = "give it its weights before anything else, with `load_state_dict(weights, assign=True)`"
+UPGRADE = "run `%pip install -U transformers accelerate bitsandbytes` and restart the kernel"
 _EACH_ITS_OWN = 'load it with `device_map={"": accelerate.PartialState().local_process_index}`'
 _CARD = r"(?:cuda|mps|xpu)(?::\d+)?"
 
@@ -79,13 +80,21 @@ _META = (
         before=r"'aten::(?:_local_scalar_dense|equal)' ",  # the rest are gaps in tracing
         rank=Rank.ROOT,
     ),
-    # These two outrank a mismatch of devices, since nothing can be moved from `meta`.
+    # These three outrank a mismatch of devices, since nothing can be moved from `meta`.
     _empty(
         "is not on the expected device ",
         "RuntimeError: Tensor on device meta is not on the expected device cuda:0!",
         "PyTorch 2.13, torch/_prims_common/__init__.py",
         near=rf"device (?:meta is not on the expected device {_CARD}|{_CARD} is not .{{23}}meta)",
         rank=Rank.ROOT,
+    ),
+    _empty(
+        "is not on the expected device ",
+        "RuntimeError: Tensor on device cpu is not on the expected device meta!",
+        "PyTorch 2.13, torch/_prims_common/__init__.py",
+        near=r"device (?:meta is not on the expected device cpu|cpu is not .{23}meta)",
+        rank=Rank.ROOT,
+        certain=False,
     ),
     _empty(
         "to be on the same device, but ",
@@ -241,11 +250,7 @@ _QUANTIZED = (
         before=r"(?:\.to|\bto\(\)|cuda\(\))[`']? ",
         then=r"[`']?[48]-bit|HQQ",
         title="a quantized model is placed when it is loaded, and cannot be moved",
-        fixes=(
-            LEAVE,
-            "if `from_pretrained` itself failed, run `%pip install -U transformers accelerate"
-            " bitsandbytes` and restart the kernel",
-        ),
+        fixes=(Fix(FixKind.MOVE, LEAVE), f"if `from_pretrained` itself failed, {UPGRADE}"),
     ),
     _quantized(
         "if you want to move a 8-bit model",

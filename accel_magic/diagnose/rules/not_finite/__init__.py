@@ -31,5 +31,9 @@ RULE = Rule(
         "ValueError: Expected parameter scale of distribution Normal() to satisfy the constraint"
         " GreaterThan(lower_bound=0.0), but found invalid values:\ntensor([-1.])",
         "If you get `probability tensor contains either inf, nan or element < 0`, use bfloat16.",
+        "loss: 0.41 - val_loss: nan\n{'eval_loss': nan}\nValidation Loss: nan",
+        "step 1 loss=nan\nstep 2 loss=2.31",
     ),
+    # In a live kernel a printed loss is watched while the cell runs.
+    applies=lambda match, evidence: match.certain or evidence.failure.origin == "text",
 )

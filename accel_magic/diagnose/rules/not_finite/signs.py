@@ -182,7 +182,7 @@ _TRAINERS = (
         "Training has diverged",
         "FloatingPointError: Predicted boxes or scores contain Inf/NaN. Training has diverged.",
         "Detectron2 0.6, modeling/proposal_generator/proposal_utils.py",
-        before=r"Inf/NaN\. ",
+        before=r"(?i:inf|nan)\. ",
     ),
     _sign(
         "probabilities contain NaN",
@@ -195,6 +195,13 @@ _TRAINERS = (
             " softmax whose `exp` overflows",
             f"if a network in training gave them, {LOWER_RATE}",
         ),
+    ),
+    _sign(
+        "Encountered NaN.",
+        "RuntimeError: Encountered NaN.",
+        "fastText 0.9, src/densematrix.h",
+        before=r"(?:Error|what\(\)): ",
+        fixes=("train again with a tenth of the learning rate",),
     ),
     _image(
         " NaNs was produced in ",
@@ -211,7 +218,9 @@ _TRAINERS = (
 )
 
 # Training loops check for themselves, each in its own words.
-_BAD = r"\b(?:nans?|non-?finite|not finite)\b"
+_LEAD = r"(?:error: |rank \d+[\w, .-]{0,60}: )?"
+_WORDS = r"[\w/`#, -]{0,45}?"
+_BAD = r"\b(?:nans?|inf|non-?finite|not finite)\b"
 _WHAT = r"(?:loss(?:es)?|grad(?:ient)?s?|logits)\b"
 _OWN_CHECKS = tuple(
     _sign(
@@ -219,7 +228,7 @@ _OWN_CHECKS = tuple(
         f"{start}{anchor}{example}",
         "Keras 3.16, callbacks/terminate_on_nan.py; Detectron2 0.6, engine/train_loop.py; others",
         before=r"(?<!Name)(?<!Key)(?<!Type)(?<!Syntax)(?<!Attribute)(?<!Import)",
-        then=rf"(?i:[\w/`#, -]{{0,50}}?{first}[\w/`#, -]{{0,40}}?{second})",
+        then=rf"(?i:{_LEAD}{_WORDS}{first}{_WORDS}{second})",
         rank=Rank.WEAK,
     )
     for start, anchor in (("Runtime", "Error: "), ("", "Exception: "))
@@ -229,4 +238,23 @@ _OWN_CHECKS = tuple(
     )
 )
 
-SIGNS = (*_PYTORCH, *_TENSORFLOW_AND_JAX, *_TRAINERS, *_OWN_CHECKS)
+# No finite loss follows before the next run begins.
+_STAYS_SO = r"\b(?!(?:(?!Epoch 1/).)*?\b(?i:(?:train\w*_)?loss)\w*'? ?[:=] ?'?-?\d)"
+_PRINTED = tuple(
+    _loss(
+        anchor,
+        f"Epoch 3: {anchor}",
+        "Keras 3.16, utils/progbar.py; tqdm 4.70, std.py; transformers 5.27, trainer_callback.py",
+        before=r"(?<![\w/])(?<!(?i:val|est|lid|ion) )(?:train(?:ing)?[_/])?",
+        then=_STAYS_SO,
+        rank=Rank.WARNING,
+        certain=False,
+        title="the training loss is NaN, so the model is learning nothing",
+    )
+    for anchor in (
+        *("loss: nan", "Loss: nan", "loss=nan", "loss = nan"),
+        *("loss': nan", "loss': 'nan", "loss_step=nan"),
+    )
+)
+
+SIGNS = (*_PYTORCH, *_TENSORFLOW_AND_JAX, *_TRAINERS, *_OWN_CHECKS, *_PRINTED)

@@ -58,13 +58,12 @@ def _for_scaler(finding: Finding, workload: Workload) -> Finding:
 
 def _inputs(evidence: Evidence, workload: Workload) -> Iterator[str]:
     """Where all weights have one dtype, the stray is whatever the line gives them in another."""
-    modules = [call.module for call in evidence.failure.calls]
-    in_layer = any(module.startswith("torch.nn.modules") for module in modules)
     model = workload.model
-    if not (model and len(model.dtypes) == 1 and in_layer) or "torch.nn.modules.loss" in modules:
+    in_loss = any(call.module == "torch.nn.modules.loss" for call in evidence.failure.calls)
+    if not model or len(model.dtypes) != 1 or in_loss:
         return
     (dtype,) = model.dtypes
-    strays = [n for n, a in workload.arrays.items() if a.dtype in FLOATS and a.dtype != dtype]
+    strays = [n for n, given in workload.inputs.items() if given in FLOATS and given != dtype]
     if strays and dtype in FLOATS:
         casts = " and ".join(f"`{name}.to(torch.{dtype})` for `{name}`" for name in strays)
         yield f"on that line, write {casts}"
@@ -77,9 +76,15 @@ def _autocast(finding: Finding, evidence: Evidence, workload: Workload) -> Itera
         return
     half = next(dtype for dtype in dtypes if dtype in HALVES)
     if workload.library == "transformers":
-        yield f"pass `{'fp16' if half == 'float16' else 'bf16'}=True` to the Trainer's arguments"
+        if half == "bfloat16":
+            yield "pass `bf16=True` in the Trainer's arguments"
+        elif workload.model and workload.model.name:  # else its scaler would fail next
+            widen = keep_in_float32(workload.model.name)
+            yield f"pass `fp16=True` in the Trainer's arguments, and {widen}"
         return
     kinds = {p.device.partition(":")[0] for p in evidence.failure.placements if p.kind != "sharded"}
     known = len(kinds) == 1
     block = f'`with torch.autocast("{kinds.pop() if known else "cuda"}", dtype=torch.{half}):`'
-    yield f"run the model inside {block}" + ("" if known else ', with "cpu" or "mps" if it is there')
+    yield f"run the model inside {block}" + (
+        "" if known else ', with "cpu" or "mps" if it is there'
+    )

@@ -275,6 +275,17 @@ _OTHERS = (
         title="the attention mask has another precision than the queries",
         fixes=(LOAD_ALIKE, "convert a mask of your own, with `mask.to(query.dtype)`"),
     ),
+    Sign(
+        "op requires the same element type",
+        "error: 'mps.add' op requires the same element type for all operands and results\n"
+        '%4 = "mps.add"(%1, %3) : (tensor<1xf32>, tensor<8x4xbf16>) -> tensor<*xf32>',
+        "macOS 15, MetalPerformanceShadersGraph's verifier",
+        then=r".{1,400}?\(tensor<[\dx]*(?P<_a>\w+)>, tensor<[\dx]*(?P<_b>\w+)>",
+        derive=lambda groups: named({"_said": f"{groups['_a']} {groups['_b']}"}),
+        title=_MIXED,
+        fixes=("run the model and its inputs in float32", "or upgrade PyTorch"),
+        vendor="apple",
+    ),
     _sign(
         "are unsafe to autocast",
         "RuntimeError: torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to"

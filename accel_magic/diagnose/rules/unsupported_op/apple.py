@@ -59,7 +59,7 @@ SIGNS = (
         _METAL,
         before=(
             r"'tensor<(?:\w*x)?(?P<_one>[a-z]+\d+)>' and"
-            r" 'tensor<(?:\w*x)?(?!(?P=_one)>)(?P<_other>[a-z]+\d+)>"
+            r"(?: \w+ type)? 'tensor<(?:\w*x)?(?!(?P=_one)>)(?P<_other>[a-z]+\d+)>"
         ),
         near="mpsFileLoc|MPSGraph",
         title="Apple's GPU library cannot mix {_one} and {_other} in one operation",
