@@ -44,11 +44,11 @@ def _item_method(dataset: object) -> tuple[str | None, Line | None]:
         for name in ("__getitem__", "__iter__"):
             method = namespace_of(base).get(name)
             if type(method) is types.FunctionType:
-                return f"{name_of(type(dataset))}.{name}", _first_line(method.__code__)
+                return f"{name_of(type(dataset))}.{name}", first_line(method.__code__)
     return None, None
 
 
-def _first_line(code: types.CodeType) -> Line:
+def first_line(code: types.CodeType) -> Line:
     return Line(code.co_filename, code.co_firstlineno, "", code.co_name)
 
 
@@ -140,7 +140,7 @@ class InputTimer:
         def timed(adapter: Any, generator: Any, *arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
             code = generator.gi_code if type(generator) is types.GeneratorType else None
-            name, line = (code.co_name, _first_line(code)) if code else (None, None)
+            name, line = (code.co_name, first_line(code)) if code else (None, None)
             self.feeder = self.feeder or Feeder("generator", name, line, framework="keras")
             return original(adapter, self._each(generator), *arguments, **keywords)
 

@@ -182,7 +182,9 @@ def _tracing_seconds() -> float:
 
 
 def _feeder(module: str, code: CodeType) -> Feeder | None:
-    fetching = module.endswith("data.ops.iterator_ops") and code.co_name == "_next_internal"
+    # The second is how Keras 3 fetches each batch, outside its graph.
+    methods = ("_next_internal", "get_next_as_optional")
+    fetching = module.endswith("data.ops.iterator_ops") and code.co_name in methods
     return Feeder("tf.data", framework="tensorflow") if fetching else None
 
 

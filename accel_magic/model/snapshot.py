@@ -52,6 +52,7 @@ class Snapshot(NamedTuple):
     stack_sample: StackSample | None = None
     compiled: Sequence[Compiled] = ()
     fallbacks: Mapping[str, int] = {}
+    crowding: float = 0.0  # the machine's runnable threads for each core
     input_time: InputTime | None = None  # under %%accel
     line: Line | None = None  # that is running
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began

@@ -15,6 +15,7 @@ SPEED_CODES = (
     "throttled",
     "stalled",
 )
+MOSTLY_IDLE_PCT = 50
 _MODEL_CALL = re.compile(r"\b(?:backward|\w*(?:fit|train|step|predict|eval|model)\w*)\(")
 # "pipeline" is the building of one, at the start of Keras's `predict`.
 Doing = Literal["input", "pipeline", "compile", "compute", "other"]
@@ -23,20 +24,23 @@ Doing = Literal["input", "pipeline", "compile", "compute", "other"]
 class Feeder(NamedTuple):
     """What supplies the batches."""
 
-    kind: Literal["generator", "dataset", "DataLoader", "tf.data"]
+    # A "function" is any code in the loop itself. A "pipeline" is transformers', without batches.
+    kind: Literal["generator", "dataset", "DataLoader", "tf.data", "function", "pipeline"]
     name: str | None = None  # of the user's function, such as "Scans.__getitem__"
     line: Line | None = None
     workers: int | None = None
     framework: str | None = None  # the one that drives it
     mount: str | None = None  # a slow file system that it reads from
+    has: frozenset[str] | None = None  # what `frameworks/pipelines.py` found in it
 
 
 class StackSample(NamedTuple):
-    """What a cell was doing. Samples favour code that releases the GIL, and give no percentages."""
+    """What a cell was doing. Samples favour code that releases the GIL, so shares are rough."""
 
     doing: Doing
     framework: str | None = None
     feeder: Feeder | None = None
+    line: Line | None = None  # the deepest of the user's
 
 
 class Compiled(NamedTuple):
@@ -76,6 +80,13 @@ class Pace(NamedTuple):
     fallbacks: Mapping[str, int] = {}
     split: Split | None = None
     timed_feeder: Feeder | None = None
+    crowding: float = 0.0  # the machine's runnable threads for each core
+
+    @property
+    def busiest(self) -> DevicePace | None:
+        """Of the devices that this kernel is on."""
+        used = (device for device in self.devices if device.holds_memory)
+        return max(used, key=lambda device: device.utilization_pct or 0, default=None)
 
     @property
     def runs_a_model(self) -> bool:

@@ -29,7 +29,7 @@ from accel_magic.monitor.watches.loss import LossWatch
 from accel_magic.monitor.watches.pressure import PressureWatch
 from accel_magic.monitor.watches.stall import StallWatch
 from accel_magic.probes.places import places
-from accel_magic.program.activity import Question, sample_of
+from accel_magic.program.activity import Question, crowding, sample_of
 from accel_magic.program.holders.roots import Roots
 from accel_magic.program.operands import arrays_passed
 from accel_magic.program.source import FindCellLine, cells_line, located, users_line
@@ -167,6 +167,7 @@ class CellWatcher:
             self._looks.count,
             self._pressure(),
             sample and sample._replace(feeder=self._with_source(sample.feeder)),
+            crowding=crowding(),
             input_time=timed,
             line=cell.line,
             filling=cell.filling,

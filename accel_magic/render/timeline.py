@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from accel_magic.model.cells import CellRecord, Split
 from accel_magic.model.readings import HOST, device_name
+from accel_magic.model.speed import MOSTLY_IDLE_PCT
 from accel_magic.model.timeline import Lane, Timeline
 from accel_magic.model.units import (
     format_bytes,
@@ -110,7 +111,7 @@ def cell_chart_view(timeline: Timeline, record: CellRecord) -> View:
     drawn = plot(timeline, from_zero=True) if timeline.lanes else None
     lines = timeline_lines(timeline) or ["No chart: the cell ended before it could be sampled."]
     parts, remark = (
-        _split(record.split, judged=bool(record.diagnoses or record.failed))
+        _split(record.split, judged=bool(record.diagnoses or record.failed or _mostly_idle(record)))
         if record.split
         else ([], "")
     )
@@ -119,6 +120,13 @@ def cell_chart_view(timeline: Timeline, record: CellRecord) -> View:
     return View(
         [*lines, *filter(None, time_line), *footer.lines], "cell_chart", context | footer.context
     )
+
+
+def _mostly_idle(record: CellRecord) -> bool:
+    cards = [usage for device, usage in record.devices.items() if device != HOST]
+    ours = [usage for usage in cards if is_used(usage)] or cards
+    known = [usage.utilization_pct for usage in ours if usage.utilization_pct is not None]
+    return bool(known) and max(known) < MOSTLY_IDLE_PCT
 
 
 def _without_dwarfing_others(lane: Lane) -> Lane:

@@ -56,6 +56,13 @@ def test_troubled_pytorch_cells(start):
     cell, found = judge(kernel, STARVED, "train(read(0.3))")
     assert found == [("input-bound", None)] and "your generator `read`" in cell.words
 
+    kernel.run("def load():\n    time.sleep(0.3)\n    return torch.ones(1, 512)")
+    cell, found = judge(kernel, STARVED, "%%accel\nfor _ in timer():\n  x = load()\n  model(x)")
+    assert found == [("input-bound", None)] and "line 2, in load(): time.sleep" in cell.words
+    metric = "%%accel\nfor _ in timer():\n  out = model(torch.ones(512))\n  score = load()"
+    cell, found = judge(kernel, STARVED, metric)
+    assert found == [] and "No trouble" not in cell.text and "gpu0 was busy 8%" in cell.words
+
     kernel.run("def step(batch): pass")
     slow = "for _, batch in zip(timer(), DataLoader(Scans(0.3))): step(batch)"
     assert judge(kernel, IDLE, slow)[1] == [("device-unused", "not-placed")]
@@ -106,6 +113,13 @@ def test_healthy_pytorch_cells(start):
         assert judge(kernel, card, code)[1] == [], code
 
 
+def test_a_transformers_pipeline(start):
+    kernel = start(training.TORCH + training.PIPELINE + "pipe('a')")
+    cell, found = judge(kernel, STARVED, "for _ in timer(): pipe('a b')")
+    assert found == [("input-bound", "one-at-a-time")] and "pad_token" not in cell.words
+    assert judge(kernel, STARVED, "for _ in timer(): pipe(['a b'] * 64, batch_size=16)")[1] == []
+
+
 def test_keras_cells(start):
     kernel = start(training.KERAS)
     assert judge(kernel, BUSY, "fit(batches(0))")[1] == []
@@ -122,6 +136,13 @@ def test_keras_cells(start):
     ]:
         cell, found = judge(kernel, STARVED, code)
         assert found == [("input-bound", None)] and name in cell.words, code
+    kernel.run("""def read(n): return time.sleep(0.5) or X
+def item(n): return tf.ensure_shape(tf.numpy_function(read, [n], "float32"), X.shape), Y
+rows = tf.data.Dataset.range(10**6).map(item).with_options(untuned)""")
+    if has("keras", "3"):
+        cell, found = judge(kernel, STARVED, "fit(rows)")
+        assert found == [("input-bound", None)] and "give each `map`" in cell.words
+        assert "line 1, in read()" in cell.words
     retracing = (
         "@tf.function\ndef add(n): return tf.ones(3) + n\nfor n, _ in enumerate(timer()): add(n)"
     )

@@ -68,3 +68,11 @@ def step(w, x): return w - 1e-9 * jax.grad(loss)(w, x)
 w, x = jnp.ones((512, 512)), jnp.ones((512, 512))
 step(w, x).block_until_ready()
 """
+PIPELINE = """
+import transformers
+tokenizer = transformers.BertTokenizer(
+    {word: n for n, word in enumerate("[PAD] [UNK] [CLS] [SEP] [MASK] a b".split())})
+bert = transformers.BertForSequenceClassification(transformers.BertConfig(
+    vocab_size=7, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8))
+pipe = transformers.pipeline("text-classification", model=bert, tokenizer=tokenizer)
+"""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container
 
 from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.speed.compiling import cpu_fallback, first_compile, recompiling
-from accel_magic.diagnose.speed.predicting import predict_in_loop
+from accel_magic.diagnose.speed.predicting import one_at_a_time, predict_in_loop
 from accel_magic.diagnose.speed.starved import input_bound
 from accel_magic.diagnose.speed.unused import device_unused
 from accel_magic.model.diagnosis import Diagnosis
@@ -27,7 +27,7 @@ def verdict(
         "recompiling": lambda: recompiling(pace),
         "cpu-fallback": lambda: cpu_fallback(pace),
         "device-unused": lambda: device_unused(pace, machine),
-        "input-bound": lambda: input_bound(pace, machine),
+        "input-bound": lambda: one_at_a_time(pace) or input_bound(pace, machine),
         "throttled": lambda: _throttled(pace),
     }
     found = next(filter(None, (rule() for code, rule in rules.items() if code not in muted)), None)

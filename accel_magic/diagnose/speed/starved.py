@@ -6,28 +6,28 @@ import collections
 from collections.abc import Callable
 
 from accel_magic.diagnose.findings import Finding, known
+from accel_magic.diagnose.speed.idle import FEWEST_FOR_A_SHARE, LOW_PCT, SOME_PCT, about
 from accel_magic.diagnose.workers import FORK, can_fork
 from accel_magic.model.diagnosis import Location
 from accel_magic.model.readings import Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import Feeder, Pace
 
-_SOME_PCT, _LOW_PCT = 5, 45
 _MOSTLY = 0.6
 _FEWEST_SAMPLES = 4
 _PREPARE = "do the slow part once beforehand, such as decoding and resizing, and save the result"
 
 
 def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Finding | None:
-    seen = collections.Counter(sample.feeder for sample in pace.samples if sample.feeder)
+    fed = (sample.feeder for sample in pace.samples if sample.doing == "input")
+    seen = collections.Counter(filter(None, fed))
     feeder = seen.most_common(1)[0][0] if seen else pace.timed_feeder
-    used = [device for device in pace.devices if device.holds_memory]
-    busiest = max(used, key=lambda device: device.utilization_pct or 0, default=None)
+    busiest = pace.busiest
     utilization = busiest.utilization_pct if busiest else None
-    if feeder is None or (utilization or 0) >= _LOW_PCT:
+    if feeder is None or (utilization or 0) >= LOW_PCT:
         return None
     split = pace.split
-    if split and split.input_s is not None:
+    if split and split.input_s is not None and feeder.kind != "function":
         if feeder.workers and feeder.kind == "DataLoader" and split.seconds < 1:
             return None  # that is its workers starting
         share = split.input_s / split.seconds
@@ -37,12 +37,12 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Find
             return None
         finding = f"Input took {share:.0%} of this cell's time."
     else:
-        training = pace.runs_a_model or (utilization or 0) >= _SOME_PCT
+        working = (utilization or 0) >= SOME_PCT or bool(busiest and busiest.allocating)
+        training = working or (pace.runs_a_model and feeder.kind != "function")
         mostly = len(pace.samples) >= _FEWEST_SAMPLES and pace.share("input") >= _MOSTLY
         if not (mostly and training and utilization is not None):
             return None
-        finding = "The cell is mostly found in its input code."
-        finding += " `%%accel` measures how much." * bool(feeder.framework and not split)
+        finding = _shares(pace, feeder, seen[feeder])
     status, setup = machine()
     host = status.devices[0].host
     cores = max(1, int(host.cores)) if host else 1
@@ -69,9 +69,21 @@ def input_bound(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Find
     )
 
 
+def _shares(pace: Pace, feeder: Feeder, count: int) -> str:
+    if len(pace.samples) < FEWEST_FOR_A_SHARE:
+        return "The cell is mostly found in its input code."
+    whole, own = about(pace.share("input")), about(count / len(pace.samples))
+    # Only these are sure to be sampled at their line, and not while others fetch for them.
+    part = f", and this line {own}" * (feeder.kind == "function" and own != whole)
+    return f"Input takes {whole} of the cell's time{part}."
+
+
 def _name(feeder: Feeder) -> str:
+    named = feeder.name and not feeder.name.startswith("<")
     if feeder.kind == "tf.data":
-        return "the `tf.data` iterator"
+        return "the `tf.data` iterator" + (f" and `{feeder.name}`" if named else "")
+    if feeder.kind == "function":
+        return f"your function `{feeder.name}`" if named else "the loop to prepare each batch"
     if feeder.kind == "DataLoader":
         return "the `DataLoader`" + (f" and `{feeder.name}`" if feeder.name else "")
     what = "your generator" if feeder.kind == "generator" else "your data set's"
@@ -117,6 +129,10 @@ def _fixes(feeder: Feeder, cores: int, setup: Setup) -> list[str]:
     if feeder.mount:
         fixes.append("copy the data to the local disk first, as one archive, and unpack it there")
     workers, wanted = feeder.workers, min(cores, 8)
+    if feeder.kind == "function":
+        return [*fixes, *_function_fixes(feeder, wanted, setup)]
+    if feeder.kind == "tf.data" and feeder.has is not None:
+        return [*fixes, *_tf_data_fixes(feeder.has, cores), _PREPARE]
     if feeder.kind == "DataLoader" and workers is not None and workers < wanted:
         fixes.append(_more_workers(feeder, wanted, setup))
     elif feeder.kind == "dataset" and workers is not None and workers < wanted:
@@ -135,3 +151,43 @@ def _fixes(feeder: Feeder, cores: int, setup: Setup) -> list[str]:
         )
         fixes.append(f"it runs on one core: turn it into {parallel}")
     return [*fixes, _PREPARE, "move augmentation onto the accelerator, a batch at a time"]
+
+
+def _function_fixes(feeder: Feeder, wanted: int, setup: Setup) -> list[str]:
+    what = f"the call of `{feeder.name}`" if feeder.name else "the lines that prepare a batch"
+    once = (
+        f"if the batches fit in RAM, move {what} before the loop, and keep the results in a list;"
+        " anything random, such as augmentation, must stay in the loop"
+    )
+    if wanted == 1:
+        return [once, _PREPARE]
+    if feeder.framework != "torch":
+        ahead = f"submit {what} to a `ThreadPoolExecutor({wanted})`, {wanted} batches ahead"
+        return [once, f"or {ahead}, and take each `.result()` in turn"]
+    options = f"batch_size=None, num_workers={wanted}" + f", {FORK}" * can_fork(setup)
+    in_file = setup.start_method != "fork" and not can_fork(setup)
+    return [
+        f"move {what} into the `__getitem__` of a `Dataset` whose `__len__` is the number of"
+        f" batches{', in a `.py` file with all that it uses' * in_file}, and loop over"
+        f" `DataLoader(dataset, {options})`; moving a batch to the device must stay in the loop",
+        f"or, {once}",
+    ]
+
+
+def _tf_data_fixes(has: frozenset[str], cores: int) -> list[str]:
+    parallel, fixes = "`num_parallel_calls=tf.data.AUTOTUNE`", []
+    if cores > 1 and "serial map" in has:
+        fixes.append(f"give each `map` {parallel}")
+    elif cores > 1 and "generator" in has:
+        fixes.append(
+            "a generator makes one item at a time: have it yield only paths or indices, and load"
+            f" them in a `map` with {parallel}, through `tf.numpy_function` if that needs Python"
+        )
+    if "prefetch" not in has:
+        fixes = [", and ".join([*fixes, "end the data set with `.prefetch(tf.data.AUTOTUNE)`"])]
+    if "cache" not in has:
+        fixes.append(
+            "if the data fits in RAM, add `.cache()` after the slow part, and before any shuffling,"
+            " repeating or random augmentation: later epochs then skip it"
+        )
+    return fixes

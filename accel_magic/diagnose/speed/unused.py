@@ -17,6 +17,7 @@ from accel_magic.model.speed import DevicePace, Pace
 _IDLE_PCT = 1.5
 _FEWEST_SAMPLES = 4
 _LEAST_CORES = 0.25
+_RESTING_CORES = 0.05  # more than a waiting kernel uses, with our own threads
 _BLOCKING = ("driver-too-old", "library-missing", "library-version-mismatch")
 _PLACE = {
     ("torch", "GPU"): 'move the model and every batch: `model.to("cuda")` and `x = x.to("cuda")`',
@@ -47,7 +48,9 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
     ours = [device for device in pace.devices if device.holds_memory or not device.memory_known]
     # Off the device altogether, slow input is the lesser trouble.
     share = pace.share("compute") + (0 if ours else pace.share("input"))
-    busy = pace.cores_busy >= _LEAST_CORES or pace.share("input") > 0.5
+    # On a crowded machine, a thread that never rests still gets only a part of a core.
+    least_cores = max(_LEAST_CORES / max(1, pace.crowding), _RESTING_CORES)
+    busy = pace.cores_busy >= least_cores or pace.share("input") > 0.5
     if not computing or len(pace.samples) < _FEWEST_SAMPLES or share < 0.5 or not busy:
         return None
     if not all(map(_idle, ours)) or (pace.devices and not any(map(_idle, pace.devices))):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from accel_magic.diagnose.speed import verdict
+from accel_magic.diagnose.speed.idle import idle_device, idle_remark
 from accel_magic.model.cells import SHORTEST_JUDGED_S, Split
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import HOST, Status
@@ -51,11 +52,13 @@ class SpeedWatch:
         self._judged_at = -_LONGEST_INTERVAL_S
         self._trouble: Diagnosis | None = None
         self._troubled = self._untroubled = 0
+        self._was_idle = False
 
     def observe(self, snapshot: Snapshot) -> Notice | None:
         now, slow_after_s = snapshot.seconds, self._options().slow_after_s
         self._history.add(snapshot)
         if seen := snapshot.stack_sample:
+            seen = seen._replace(line=snapshot.line)
             last = self._moments[-1].sample if self._moments else None
             self._moments.append(_Moment(now, snapshot.cpu_s, last if last == seen else seen))
         if snapshot.ended and snapshot.input_time:
@@ -79,10 +82,23 @@ class SpeedWatch:
         self._untroubled += 1
         if self._troubled and self._untroubled <= 2 * self._troubled:
             return None  # a validation pass or a checkpoint is no recovery
-        passed, self._trouble = self._trouble, None
-        if found is None and passed:
-            return f"An earlier part of this cell was `{passed.code}`. That has passed."
-        return found
+        if found:
+            self._trouble, self._was_idle = None, False
+            return found
+        return self._remark(pace)
+
+    def _remark(self, pace: Pace) -> str | None:
+        """Nothing is said to have passed while the device is still mostly idle."""
+        code = self._trouble.code if self._trouble else None
+        earlier = code and f"An earlier part of this cell was `{code}`."
+        if idle_device(pace):
+            remark = None if "input-bound" in self._options().muted else idle_remark(pace)
+            self._was_idle |= bool(remark)
+            return " ".join(filter(None, (earlier, remark))) or None
+        if self._was_idle:
+            earlier = earlier or "An earlier part of this cell left the device mostly idle."
+        self._trouble, self._was_idle = None, False
+        return f"{earlier} That has passed." if earlier else None
 
     def _pace(self, snapshot: Snapshot, window_s: float) -> Pace:
         elapsed, timed = snapshot.seconds, snapshot.input_time
@@ -107,6 +123,7 @@ class SpeedWatch:
             snapshot.fallbacks,
             split,
             timed.feeder if timed else None,
+            snapshot.crowding,
         )
 
     def _devices(self, snapshot: Snapshot, window_s: float) -> Iterator[DevicePace]:
