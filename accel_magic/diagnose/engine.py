@@ -17,7 +17,7 @@ from accel_magic.diagnose.setup import on_amd
 from accel_magic.diagnose.setup.fitting import fitted
 from accel_magic.diagnose.setup.quick_checks import with_quick_checks
 from accel_magic.diagnose.signs import Hit
-from accel_magic.diagnose.systems import system_of
+from accel_magic.diagnose.systems import is_hosted, system_of
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure
 
 RULES: dict[str, Rule] = {
@@ -105,7 +105,7 @@ def _resolved(match: Match, evidence: Evidence) -> Finding:
         return fitted(finding, evidence.setup)
     finding = RULES[match.finding.code].resolve(match, evidence)
     finding = with_quick_checks(finding, evidence) if match.may_be_nvidia else finding
-    return fitted(finding, evidence.setup, evidence.system)
+    return fitted(finding, evidence.setup, evidence.system, hosted=is_hosted(evidence.failure.text))
 
 
 def _in_pieces(chain: Iterable[Evidence]) -> Iterator[Evidence]:

@@ -18,6 +18,12 @@ _SIGNS: dict[System, re.Pattern[str]] = {
         rf"/(?<![\w.:/]/)(?:home|root|opt/conda|content|kaggle)/{_FILE}|/dist-packages/"
     ),
 }
+_HOSTED = re.compile(r"/(?<![\w.:/]/)(?:content|kaggle/(?:working|input))/")
+
+
+def is_hosted(text: str) -> bool:
+    """Whether its paths are Colab's or Kaggle's."""
+    return bool(_HOSTED.search(text))
 
 
 def system_of(text: str) -> System | None:

@@ -15,6 +15,8 @@ _AFRESH = (
     " from a file, but have nothing that a cell defined."
 )
 _FORKED = re.compile(r"Process Fork(?:PoolWorker|Process)-")
+# The pool that datasets uses. It sends a function's code, but not its globals.
+BY_VALUE = re.compile(r"multiprocess[/\\]pool\.py")
 NO_WORKERS = "pass `num_workers=0` to the `DataLoader`, which then loads in this process"
 FORK = 'multiprocessing_context="fork"'
 

@@ -32,6 +32,7 @@ class Card(NamedTuple):
     architecture: str | None = None  # such as "gfx1100"
     supported: bool = True  # the frameworks' usual builds have code for it
     unified: bool = False  # it shares host RAM
+    runs_as: str | None = None  # an unsupported card's relative, whose code it can be made to run
 
 
 def counted(cards: Iterable[Card]) -> list[str]:

@@ -50,7 +50,7 @@ def _driver(status: Status, runtimes: Collection[str | None]) -> Driver:
     driver = status.driver
     if driver.runtime in runtimes:
         return driver
-    if driver.cards and not any(card.supported for card in driver.cards):
+    if driver.cards and not any(card.supported or card.runs_as for card in driver.cards):
         problem = f"the {driver.cards[0].name} is not among the cards that the frameworks support"
         return Driver(problem=problem, state="absent")
     wanted = (other for other in status.drivers if other.runtime and other.runtime in runtimes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import subprocess
 import traceback
 from types import FrameType
 
@@ -27,6 +28,8 @@ def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None
     outer_location = None
     for link in chain_of(error):
         outer_location = _within(outer_location, _locate(link, find_cell_line))
+        if isinstance(link, subprocess.CalledProcessError) and (captured := _captured(link)):
+            failures.append(Failure(captured, outer_location, origin="output"))
         wrapper = None if type(link) is type(error) else type(error).__name__
         failures.append(
             Failure(
@@ -72,13 +75,28 @@ def _text(error: BaseException) -> str:
     """The last line of a traceback, so that a live error and a pasted one read alike."""
     kind = type(error)
     try:
-        message = str(error)
+        message = str(
+            _without_script(error) if type(error) is subprocess.CalledProcessError else error
+        )
     except Exception:
         message = ""
     if len(message) > _MOST_CHARACTERS:
         message = f"{message[: _MOST_CHARACTERS // 2]}\n{message[-_MOST_CHARACTERS // 2 :]}"
     name = kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"
     return f"{name}: {message}" if message else name
+
+
+def _without_script(error: subprocess.CalledProcessError) -> subprocess.CalledProcessError:
+    """Its command is the user's text, in which a script may quote any error."""
+    words = error.cmd if type(error.cmd) is list else [error.cmd]
+    plain = [word if type(word) is str and " " not in word else "..." for word in words]
+    return subprocess.CalledProcessError(error.returncode, plain)
+
+
+def _captured(error: subprocess.CalledProcessError) -> str:
+    """The end of what a failed program printed, which its exception keeps and does not show."""
+    ends = (s[-_MOST_CHARACTERS:] for s in (error.stdout, error.stderr) if type(s) in (str, bytes))
+    return "\n".join(end if type(end) is str else end.decode(errors="replace") for end in ends)
 
 
 def _framework(error: BaseException) -> str | None:

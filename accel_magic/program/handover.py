@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, Modu
 
 from accel_magic.diagnose.names import calls_in
 from accel_magic.diagnose.source import parse_cell
+from accel_magic.diagnose.workers import BY_VALUE
 from accel_magic.frameworks.kinds import lineage, name_of, namespace_of, stored
 from accel_magic.model.diagnosis import Handover
 from accel_magic.model.setup import StartMethod
@@ -35,6 +36,10 @@ def read_handover(
     own = [frame for frame in frames if not is_library(frame.f_code)]
     selves = (library_variables(frame).get("self") for frame in frames)
     loader = next((s for s in selves if name_of(type(s)) == "_MultiProcessingDataLoaderIter"), None)
+    if type(error) is NameError and BY_VALUE.search(files):
+        undefined = re.findall(r"name '(\w+)'", str(error))
+        known = [name for name in undefined if any(name in frame.f_globals for frame in own)]
+        return Handover(False, True, tuple(known))
     if loader is not None:
         sent = [stored(loader).get(name) for name in _SENT_BY_LOADER]
         starter = next(iter(stored(loader).get("_workers", ())), None)

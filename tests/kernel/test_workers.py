@@ -77,3 +77,22 @@ def test_asking_how_workers_start_leaves_the_choice_open(kernel):
     kernel.run("import multiprocessing")
     kernel.run("%accel doctor")
     assert kernel.evaluate("multiprocessing.get_start_method(allow_none=True)") is None
+
+
+@pytest.mark.heavy
+def test_a_variable_that_datasets_workers_lack(kernel):
+    kernel.run("import datasets, multiprocess; multiprocess.set_start_method('spawn')")
+    kernel.run("SCALE, rows = 3, datasets.Dataset.from_dict({'x': [1]})")
+    mapping = "def scale(row{}): return {{'x': row['x'] * {}}}\nrows.map(scale, num_proc=1)"
+    assert "`SCALE=SCALE`" in first_fix(kernel.execute(mapping.format("", "SCALE")), "`SCALE`")
+    kernel.run(mapping.format(", SCALE=SCALE", "SCALE"))
+    kernel.run("multiprocess.set_start_method('fork', force=True)")
+    mistyped = kernel.execute(mapping.format("", "SCAEL"))
+    assert (mistyped.reply["ename"], mistyped.codes) == ("NameError", [])
+
+
+def test_a_failed_programs_captured_error_is_explained_as_its_own(kernel):
+    script = "raise RuntimeError('CUDA error: device-side assert triggered')"
+    run = f"subprocess.run([sys.executable, '-c', {script!r}], check=True, capture_output=True)"
+    (found,) = kernel.execute(f"import subprocess, sys; {run}").diagnoses
+    assert found["code"] == "device-assert" and "restart_needed" not in found["facts"]

@@ -180,3 +180,11 @@ def test_kaggles_tpu_addresses_are_removed_only_where_they_are_set():
     on_kaggle = Setup(environment={"TPU_PROCESS_ADDRESSES": "local"})
     assert 'pop("TPU_PROCESS_ADDRESSES"' in fixes(text, on_kaggle)[0]
     assert "TPU_PROCESS_ADDRESSES" not in str(fixes(text, Setup()))
+
+
+@pytest.mark.parametrize(
+    ("path", "docker"), [("/content/a.py", False), ("/app/content/a.py", True)]
+)
+def test_a_hosted_machines_log_gets_no_advice_on_containers(path, docker):
+    (found,) = explain(f'File "{path}", line 1\nERROR: Unexpected bus error encountered in worker.')
+    assert ("Docker" in " ".join(found.fixes)) == docker

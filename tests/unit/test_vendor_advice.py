@@ -117,3 +117,13 @@ def test_a_tpu_without_figures_is_not_idle():
     build = Build("torch", "2.9", False)
     assert unused("tpu", build, Setup(), utilization_pct=None).code == "device-unused"
     assert unused("tpu", build, Setup(), utilization_pct=None, memory_known=False) is None
+
+
+def test_a_card_that_runs_a_relatives_code_is_told_how_once():
+    small = Card("GPU-3", "Radeon RX 6600", 0, supported=False, runs_as="10.3.0")
+    setup = machine(CPU, amd(small))
+    (found,) = map(word, check(setup))
+    assert "ROCm build" in found.fixes[0] and '"10.3.0"' in found.fixes[1]
+    told = machine(ROCM, amd(small))._replace(environment={"HSA_OVERRIDE_GFX_VERSION": "10.3.0"})
+    found = explain("RuntimeError: HIP error: invalid device function", told)
+    assert found.code == "unsupported-architecture" and "HSA_" not in " ".join(found.fixes)

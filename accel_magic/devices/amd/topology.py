@@ -13,6 +13,7 @@ from accel_magic.model.readings import Card
 KFD = "/sys/class/kfd/kfd"
 # What PyTorch's ROCm wheels have code for. Any other chip may be there only to drive a screen.
 _SUPPORTED = re.compile(r"gfx(90[068a]|94.|95.|1030|110[012]|115[01]|12..)")
+_SMALLER_RDNA2 = re.compile(r"gfx103[124]")
 _APUS = re.compile(r"gfx(801|90[29c]|1013|103[356]|1103|115.)")
 
 
@@ -71,6 +72,7 @@ def _node(
         architecture=chip,
         supported=bool(_SUPPORTED.fullmatch(chip or "")),
         unified=pools != ("vram",),
+        runs_as="10.3.0" if _SMALLER_RDNA2.fullmatch(chip or "") else None,
     )
     gpu_id, node = read_integer(f"{topology}/gpu_id") or 0, f"/dev/dri/{render}"
     return Node(card, gpu_id, node, folder, pools, total or None, partition, may_open(root + node))

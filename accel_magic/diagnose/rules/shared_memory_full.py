@@ -19,7 +19,7 @@ _NCCL = (
     ),
 )
 _NCCL_TITLE = "NCCL could not get the shared memory that links the GPUs' processes"
-_LIKELY = "a loader's worker died, likely because shared memory (/dev/shm) is full"
+_LIKELY = "a loader's worker died, likely because shared memory is full"
 _OTHER_REASON = r"Too many open files|Permission denied|No such file|File exists|Read-only"
 
 RULE = Rule(
@@ -186,7 +186,7 @@ RULE = Rule(
             then=r"(?!: ['\"])",
             unless=r"/Users/|Python\.framework|/opt/homebrew",  # macOS has no /dev/shm
             rank=Rank.WEAK,
-            title="Python could not make a lock, likely because shared memory (/dev/shm) is full",
+            title="Python could not make a lock, likely because shared memory is full",
             fixes=(_NO_WORKERS, _ENLARGE),
             example='  File "/usr/lib/python3.11/multiprocessing/synchronize.py", line 57, in'
             " __init__\nOSError: [Errno 28] No space left on device",

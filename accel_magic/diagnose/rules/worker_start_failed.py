@@ -9,6 +9,7 @@ from functools import partial
 from accel_magic.diagnose import workers
 from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.rule import Match, Rank, Rule, Sign
+from accel_magic.diagnose.systems import system_of
 from accel_magic.model.diagnosis import Evidence
 
 _LAUNCHING = re.compile(r"multiprocess(?:ing)?[/\\]popen_(?:spawn|forkserver)")
@@ -45,10 +46,15 @@ def _applies(match: Match, evidence: Evidence) -> bool:
     failure, cause = evidence.failure, match.finding.cause
     if match.certain:
         return True
+    frames = "\n".join([*failure.files, failure.text])
+    if cause == "no-globals":  # a mistyped name gives the same error
+        if evidence.setup:
+            return bool(evidence.handover and evidence.handover.from_cells)
+        afresh = failure.origin == "exception" or system_of(failure.text) in ("windows", "macos")
+        return bool(afresh and workers.BY_VALUE.search(frames))
     is_bare = failure.origin == "text" and not _ANY_FRAME.search(failure.text)
     if is_bare and "name" in match.finding.facts:
         return True
-    frames = "\n".join([*failure.files, failure.text])
     if cause == "not-found":
         return False  # a worker's own traceback has the surer sign
     sending = cause is not None and _SENDING.search(frames) and not _THREADS.search(frames)
@@ -153,6 +159,30 @@ RULE = Rule(
             source="CPython 3.11, multiprocessing/popen_forkserver.py",
         ),
         Sign(
+            "NameError: name '",
+            then=r"(?P<name>\w+)' is not defined",
+            certain=False,
+            cause="no-globals",
+            title="a worker process was sent your function, but not the `{name}` that it uses",
+            finding="Workers that start afresh have none of the notebook's variables or imports.",
+            fixes=(
+                "give the function a last parameter `{name}={name}`, which travels with it; do the"
+                " same for each other variable that it uses, and move its imports inside it",
+                "or leave out `num_proc`",
+            ),
+            example='File "C:\\env\\site-packages\\multiprocess\\pool.py", line 774, in get\n'
+            "NameError: name 'tokenizer' is not defined",
+            source="datasets 4, utils/py_utils.py, with multiprocess 0.70",
+        ),
+        Sign(
+            "cannot find context for 'fork",
+            before="ValueError: ",
+            title="this system cannot fork, so its workers must start afresh",
+            fixes=(f'ask for `"spawn"` instead, and {_TO_A_FILE}', "or use no workers"),
+            example="ValueError: cannot find context for 'fork'",
+            source="CPython 3.11, multiprocessing/context.py",
+        ),
+        Sign(
             "finished its bootstrapping phase",
             before="process has ",
             cause="no-main-guard",
@@ -172,6 +202,7 @@ RULE = Rule(
         "AttributeError: module '__main__' has no attribute '__file__'",
         "TypeError: cannot pickle '_thread.lock' object",
         "BrokenPipeError: [Errno 32] Broken pipe",
+        "NameError: name 'tokenizer' is not defined",
     ),
     resolve=_resolve,
     applies=_applies,

@@ -62,6 +62,8 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
         )
     askers = (framework,) if framework else setup.imported
     elsewhere = f"use a machine with an {driver.title} GPU; on a cluster, ask for one with the job"
+    if setup.cards_for("ROCm"):
+        elsewhere = "use a machine whose GPU the frameworks support"
     if setup.cards_for("MPS") and "torch" in (askers or ["torch"]):
         elsewhere = (
             'use this Mac\'s own GPU: write `"mps"` for `"cuda"`, and `.to("mps")` for `.cuda()`'
@@ -70,7 +72,8 @@ def why_no_gpu(setup: Setup, framework: object = None) -> Finding | None:
         "no-device",
         "this session has no GPU attached"
         if hosted
-        else f"no {driver.title} GPU was found on this machine",
+        else f"no {'usable' if setup.cards_for('ROCm') else driver.title} GPU was found on this"
+        " machine",
         cause="no-gpu",
         findings=(f"Found: {driver.problem}.",),
         fixes=(

@@ -13,8 +13,11 @@ _NEW_SESSION = "start a new session, and run the notebook again from the top"
 _DOCTOR = "run `%accel doctor`, which checks this machine's set-up"
 
 
-def fitted(finding: Finding, setup: Setup | None, system: System | None = None) -> Finding:
-    """`system` is what a text shows, where no live kernel says."""
+def fitted(
+    finding: Finding, setup: Setup | None, system: System | None = None, *, hosted: bool = False
+) -> Finding:
+    """`system` and `hosted` are what a text shows, where no live kernel says."""
+    hosted = setup.platform != "other" if setup else hosted
     system = (setup and setup.system) or system
     fixes, doubts = [], []
     for fix in map(as_fix, finding.fixes):
@@ -23,13 +26,13 @@ def fitted(finding: Finding, setup: Setup | None, system: System | None = None) 
             fixes.append(fix)
         elif setup and needs.sets and _is_set(setup, *needs.sets):
             doubts += _set_too_late(setup, needs.sets[0])
-        elif setup and needs.hosted and setup.platform != "other":
+        elif hosted and needs.hosted:
             fixes.append(fix._replace(text=needs.hosted))
-        elif not (setup and _rules_out(setup, needs)):
+        elif not ((hosted and needs.own_machine) or (setup and _rules_out(setup, needs))):
             fixes += _on_system(_with_package(fix, needs, setup), needs, system)
     fixes += doubts
     if finding.fixes and not fixes:
-        fixes = [as_fix(_NEW_SESSION if setup and setup.platform != "other" else _DOCTOR)]
+        fixes = [as_fix(_NEW_SESSION if hosted else _DOCTOR)]
     if fixes:  # what it was an alternative to may have gone
         fixes[0] = fixes[0]._replace(text=fixes[0].text.removeprefix("or "))
     return replace(finding, fixes=tuple(fixes))
@@ -53,8 +56,7 @@ def _set_too_late(setup: Setup, variable: str) -> list[Fix]:
 def _rules_out(setup: Setup, needs: Needs) -> bool:
     capabilities = [card.capability for card in setup.visible if card.capability]
     return bool(
-        (needs.own_machine and setup.platform != "other")
-        or (needs.removes and needs.removes not in setup.environment)
+        (needs.removes and needs.removes not in setup.environment)
         or any(variable in setup.environment for variable in needs.unset)
         or (needs.imported and setup.imported and needs.imported not in setup.imported)
         or (needs.afresh and setup.start_method == "fork")

@@ -42,9 +42,13 @@ def _wrong_build(finding: Finding, setup: Setup) -> Finding:
     here = f"The GPU here is the {cards[0].name}" if cards else "The frameworks here are AMD's"
     findings = [f"{here}, so everything that uses the GPU must be built for ROCm."]
     findings += [f"{build.name} {build.version} is {why_unfit(setup, build)}."] if build else []
-    fixes: tuple[Advice, ...] = (rocm.install_build(build and build.name), _CHECK)
+    fixes: tuple[Advice, ...] = (
+        rocm.install_build(build and build.name),
+        *rocm.override(setup),
+        _CHECK,
+    )
     if finding.code == "no-device" and not build:
-        fixes = fixes[::-1]
+        fixes = (*rocm.override(setup), _CHECK, fixes[0])
     if finding.code in _BUILT_FOR_ANOTHER or (finding.code == "no-device" and build):
         finding = replace(finding, title="this code was not built for an AMD GPU")
     return replace(finding, findings=tuple(findings), fixes=fixes)
@@ -54,7 +58,7 @@ def _without_code(finding: Finding, setup: Setup) -> Finding:
     """The usual cause is a processor's own GPU, which ROCm numbers along with the real card."""
     chips = " and ".join(dict.fromkeys(card.architecture or card.name for card in setup.visible))
     here = [f"The chips that ROCm sees here: {chips}."] if chips else []
-    fixes = list(finding.fixes)
+    fixes = [*rocm.override(setup), *finding.fixes]
     usable = [str(index) for index, card in enumerate(setup.visible) if card.supported]
     if 0 < len(usable) < len(setup.visible) and not setup.selection:
         choose = f'`import os; os.environ["HIP_VISIBLE_DEVICES"] = "{",".join(usable)}"`'

@@ -53,7 +53,7 @@ def fresh_start(setup: Setup) -> list[Advice]:
 def install_gpu_build(setup: Setup, framework: object) -> list[Advice]:
     """A `%pip` line for a build that this driver and card can run, where we know of one."""
     if rocm.in_use(setup):
-        return [rocm.install_build(framework)] if setup.visible else []
+        return [rocm.install_build(framework), *rocm.override(setup)] if setup.visible else []
     driver = numbers(setup.driver.cuda_version)
     if not driver or not setup.visible:
         return []

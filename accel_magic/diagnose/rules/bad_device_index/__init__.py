@@ -31,7 +31,9 @@ _tensorflow = partial(Sign, fixes=("use a device from `tf.config.list_logical_de
 def _resolve(match: Match, evidence: Evidence) -> Finding:
     cards = evidence.setup.visible if evidence.setup else ()
     names = ", ".join(f"`cuda:{number}`" for number in range(len(cards)))
-    return remedies.led_by(match.finding, [], [f"This kernel can use {names}."] if names else [])
+    chosen = evidence.setup.selection if evidence.setup else {}
+    why = "".join(f", with `{name}` set to `{value!r}`" for name, value in chosen.items())
+    return remedies.led_by(match.finding, [], [f"This kernel can use {names}{why}."] * bool(names))
 
 
 RULE = Rule(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from accel_magic.diagnose.findings import install
-from accel_magic.diagnose.needs import NOT_A_MAC, needing, own_machine
+from accel_magic.diagnose.needs import LINUX, NOT_A_MAC, needing, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.rules.cpu_only_build.common import build
 from accel_magic.diagnose.setup.installs import BITSANDBYTES
@@ -80,8 +80,9 @@ _faiss = build(
     "faiss",
     "Faiss",
     needing(
-        install("uninstall `faiss-cpu`, install conda's `faiss-gpu`, and restart the kernel"),
-        systems=NOT_A_MAC,
+        install("uninstall `faiss-cpu`, install `faiss-gpu`, and restart the kernel"),
+        systems=LINUX,
+        condition="on Linux, ",
     ),
     "or keep the index on the CPU",
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from accel_magic.diagnose.needs import NOT_A_MAC, needing, own_machine
+from accel_magic.diagnose.needs import LINUX, needing, own_machine
 from accel_magic.diagnose.rule import Rank
 from accel_magic.diagnose.rules.library_init_failed.common import (
     DOCTOR,
@@ -163,8 +163,8 @@ SIGNS = (
         finding="Usually this build of Faiss is older than the card.",
         fixes=(
             needing(
-                "install a `faiss-gpu` built for this card's CUDA, such as conda's",
-                systems=NOT_A_MAC,
+                "install a `faiss-gpu` built for this card's CUDA",
+                systems=LINUX,
             ),
             ROOM,
         ),

@@ -24,7 +24,7 @@ OPTIONAL = r"image Python extension|onnxruntime_providers|NCCL INFO"
 DOCTOR = doctor("run `%accel doctor`, which checks the installed frameworks and their libraries")
 REINSTALL = Fix(
     FixKind.REINSTALL,
-    "reinstall the package that failed, in the build for your CUDA version, and restart",
+    "reinstall the package that failed, in the build for your GPU's CUDA or ROCm, and restart",
 )
 PATH = own_machine(
     "if the file is installed, add its folder to the library path before Jupyter starts"

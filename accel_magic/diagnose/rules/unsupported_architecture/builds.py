@@ -12,6 +12,7 @@ from accel_magic.diagnose.rules.unsupported_architecture.common import (
     NEWER,
     OLDER,
 )
+from accel_magic.diagnose.setup.rocm import OVERRIDE
 from accel_magic.diagnose.wordings import PRINTED_BY, numbered, printed_by
 
 _CAPABILITY = r"(?P<_capability>\d+\.\d)"
@@ -55,7 +56,10 @@ _amd = partial(
     title="this ROCm build has no code for this AMD GPU",
     fixes=(
         install("install a build that lists the card's `gfx` name, which `rocminfo` shows"),
-        "or set `HSA_OVERRIDE_GFX_VERSION` to a close relative (10.3.0 for RDNA 2), and restart",
+        needing(
+            f"or set `{OVERRIDE}` to a close relative (10.3.0 for RDNA 2), and restart",
+            unset=(OVERRIDE,),
+        ),
     ),
     source="ROCm, public bug reports",
 )

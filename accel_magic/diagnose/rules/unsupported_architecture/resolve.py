@@ -8,7 +8,6 @@ from dataclasses import replace
 from accel_magic.diagnose.findings import Advice, Finding, FixKind, has, without
 from accel_magic.diagnose.needs import NOT_A_MAC, needing
 from accel_magic.diagnose.rule import Match
-from accel_magic.diagnose.rules.unsupported_architecture.common import NEWER_GPU
 from accel_magic.diagnose.setup import builds, remedies
 from accel_magic.diagnose.text import cleaned
 from accel_magic.model.diagnosis import Evidence
@@ -22,6 +21,7 @@ _CARD = re.compile(
     r"|your GPU has capability \()(\d{1,2})(?:\.|, )?(\d)(?!\d)"
 )
 _BUILT_FOR = re.compile(r"install supports CUDA capabilities((?: sm_\d{2,3}[af]?){1,30})")
+_A_T4 = "or switch to a newer GPU: a T4 will do"
 _TORCH_FOR_OLD_CARDS = needing(
     remedies.pip_install(
         "--force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
@@ -59,7 +59,7 @@ def _for_the_cards_age(finding: Finding, evidence: Evidence, is_torch: bool) -> 
         return finding
     fixes = without(finding.fixes, FixKind.NEWER_BUILD)
     if is_torch and has(fixes, FixKind.OLDER_BUILD) and card >= _OLDEST_IN_CU126:
-        fixes = (_TORCH_FOR_OLD_CARDS, NEWER_GPU, *without(fixes, FixKind.OLDER_BUILD))
+        fixes = (_TORCH_FOR_OLD_CARDS, _A_T4, *without(fixes, FixKind.OLDER_BUILD))
     # A sign that offers only a newer build knows that this one is older than the card.
     only_newer = not without(fixes, FixKind.DOCTOR)
     return finding if only_newer else replace(finding, fixes=fixes)
