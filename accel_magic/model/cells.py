@@ -7,6 +7,8 @@ from accel_magic.model.readings import Sample, Trace
 from accel_magic.model.units import shorten
 
 if TYPE_CHECKING:
+    from accel_magic.model.children import Child
+    from accel_magic.model.cluster import WorkerUse
     from accel_magic.model.diagnosis import Diagnosis
     from accel_magic.model.peak import PeakBreakdown
 
@@ -124,6 +126,8 @@ class CellRecord(NamedTuple):
     split: Split | None = None
     peak_by: "PeakBreakdown | None" = None  # under %%accel memory
     rerun: Rerun | None = None  # only while its footer is drawn
+    processes: "tuple[Child, ...]" = ()
+    workers: "Sequence[WorkerUse]" = ()
 
 
 def cell_label(execution_count: int | None) -> str:

@@ -14,6 +14,7 @@ from accel_magic.model.units import format_bytes
 if TYPE_CHECKING:
     from accel_magic.model.changes import Change
     from accel_magic.model.checked import Checked
+    from accel_magic.model.children import Child
     from accel_magic.model.workload import Workload
 Ending = Literal["finished", "failed", "interrupted"]
 
@@ -107,6 +108,7 @@ class Evidence:
     disks: Survey | None = None
     checkpoint_limit: int | None = None  # the Trainer's, where a cell sets one
     frees_first: bool = False  # the failed cell itself ran `%accel free`
+    children: "tuple[Child, ...]" = ()  # the failed cell's
 
     @property
     def system(self) -> System | None:

@@ -2,12 +2,15 @@
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.disks import Disk
 from accel_magic.model.machine import Machine
 from accel_magic.model.progress import Deadline
+
+if TYPE_CHECKING:
+    from accel_magic.model.cluster import WorkerStatus
 
 HOST = DeviceId("host")
 NEAR_LIMIT = 0.85  # of RAM's limit: a kill above this was likely for memory
@@ -164,3 +167,4 @@ class Status(NamedTuple):
     drivers: tuple[Driver, ...] = ()  # every vendor's
     disks: tuple[Disk, ...] = ()
     deadline: Deadline | None = None
+    workers: "tuple[WorkerStatus, ...]" = ()

@@ -1,11 +1,14 @@
 """Devices over time. Times are `time.monotonic()`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from accel_magic.model.cells import CellRecord
 from accel_magic.model.progress import Deadline
 from accel_magic.model.readings import Sample, Trace
+
+if TYPE_CHECKING:
+    from accel_magic.model.cluster import WorkerLanes
 
 
 class Lane(NamedTuple):
@@ -42,6 +45,7 @@ class Timeline(NamedTuple):
     end_unix_time: float
     lanes: Sequence[Lane]
     bands: Sequence[Band]
+    workers: "Sequence[WorkerLanes]" = ()  # the fullest first, and then the rest summed
 
 
 class Activity(NamedTuple):

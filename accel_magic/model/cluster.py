@@ -1,0 +1,36 @@
+"""A Dask cluster's workers. Times are the kernel's own `time.monotonic()`."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from accel_magic.model.cells import Usage
+    from accel_magic.model.readings import DeviceStatus
+    from accel_magic.model.timeline import Lane
+
+
+class WorkerStatus(NamedTuple):
+    """A worker now. In its RAM, `kernel_bytes` is its own, and `total_bytes` its limit."""
+
+    name: str
+    host: str
+    devices: "tuple[DeviceStatus, ...]"
+    problem: str | None = None  # why its figures are missing or old
+
+
+class WorkerUse(NamedTuple):
+    """A worker through one cell."""
+
+    name: str
+    host: str
+    devices: "Mapping[str, Usage]"
+    deaths: int = 0
+
+
+class WorkerLanes(NamedTuple):
+    """A worker's rows in a chart, or the sum of several workers'."""
+
+    name: str
+    host: str | None  # None for a sum over several hosts
+    lanes: "Sequence[Lane]"
+    workers: int = 1
