@@ -162,7 +162,8 @@ class Recorder:
     def _overwrite(self, record: dict[str, Any]) -> bool:
         """Within the old file, on a full disk. A stale record would blame the wrong cell."""
         cell = record["cell"] and record["cell"] | {"source": record["cell"]["source"][:500]}
-        brief = dict(record, cell=cell, holders=[], samples={"seconds": 0, "devices": []})
+        samples = {"seconds": 0, "devices": []}
+        brief: dict[str, Any] = record | {"cell": cell, "holders": [], "samples": samples}
         data = json.dumps(brief).encode()
         path = os.path.join(self._config.folder or "", RECORD_NAME)
         with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
