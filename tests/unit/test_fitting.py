@@ -16,7 +16,8 @@ from accel_magic.model.setup import Installed, Setup
 from accel_magic.probes import machine
 from tests.support.messages import modern, reserved_era
 
-SIGNS = [sign for rule in RULES.values() for sign in rule.signs]
+# In a live kernel, that one needs the failed frames.
+SIGNS = [sign for rule in RULES.values() for sign in rule.signs if sign.cause != "no-globals"]
 LINUX_ONLY = r"and-cuda|jax\[|expandable_segments|`triton`"
 SETTING = re.compile(r'os\.environ\["(\w+)"\] = "([^"]+)"|`([A-Z][A-Z\d]+_[A-Z\d_]+)=([^`/]+)`')
 FRAGMENTED = modern(2, 16, 9, 5, 1.5)

@@ -152,12 +152,10 @@ def test_prefixes_added_before_or_after_wrapping(prefix):
 def test_a_message_is_found_at_any_offset_among_the_catalogues_own_words():
     signs = [sign for rule in RULES.values() for sign in rule.signs]
     words = sorted({word for sign in signs[::4] for word in re.findall("[A-Za-z]+", sign.anchor)})
-    filler = "".join(f"word_{word}_\n" for word in words)
+    filler = "".join(f"word_{word}_\n" for word in words if not explain(f"word_{word}_"))
     padding = filler * (70_000 // len(filler) + 1)
-    noise = {found.code for found in explain(padding * 2)}
-    specific = (sign for sign in signs if sign.rank > Rank.SYMPTOM and len(sign.anchor) > 14)
-    clear = [sign for sign in specific if explain(sign.example)[0].code not in noise]
-    assert len(clear) > len(signs) / 3
+    assert not explain(padding * 2)
+    clear = [sign for sign in signs if sign.rank > Rank.SYMPTOM and len(sign.anchor) > 14]
     for offset, sign in enumerate(clear[:: len(clear) // 24]):
         found = explain(f"{'é' * (offset % 3)}{'x' * offset}\n{padding}{sign.example}\n{padding}")
         assert explain(sign.example)[0].code in [d.code for d in found], sign.example

@@ -84,7 +84,8 @@ def test_no_fix_on_a_rocm_machine_is_nvidias(setup):
     # These two come only from NVIDIA's own container tools and MPS server.
     theirs = re.compile(r"nvidia-container-cli|MPS (server|client)")
     wrong = re.compile(r"(?i:nvidia)|CUDA (\d|build|toolkit|version)|CUDA_HOME|\[cuda|whl/cu")
-    rules = (r for r in RULES.values() if r.code != "worker-start-failed")  # it needs a traceback
+    # These judge an exception by more than its message.
+    rules = (r for r in RULES.values() if r.code not in ("worker-start-failed", "not-finite"))
     examples = (s.example for r in rules for s in r.signs if not theirs.search(s.anchor))
     fixes = {fix for example in examples for fix in explain(example, setup).fixes}
     assert set(filter(wrong.search, fixes)) == set()

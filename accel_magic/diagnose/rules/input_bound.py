@@ -45,4 +45,5 @@ RULE = Rule(
             ),
         ),
     ),
+    near_misses=("Device set to use cuda:0", "The pipelines are run sequentially on the GPU."),
 )
