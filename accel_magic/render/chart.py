@@ -22,6 +22,17 @@ _CHARACTER = 21  # about 7 px, where the chart is at its narrowest
 _FLAT_BYTES = 50 * MIB  # a sparkline does not magnify less than this to its full height
 
 
+class Bar(NamedTuple):
+    """Fractions of a device's memory."""
+
+    kernel: float
+    rest: float
+
+    def text(self, width: int) -> str:
+        own, filled = round(self.kernel * width), round((self.kernel + self.rest) * width)
+        return "#" * own + "=" * (filled - own) + "." * (width - filled)
+
+
 class Label(NamedTuple):
     x: int
     first: int | None
@@ -67,6 +78,15 @@ def steps(levels: Sequence[int | None], floor: int) -> str:
             path.append(f"h{length}")
         x, previous = x + length, level
     return "".join(path) + (f"V{floor}" if previous is not None else "")
+
+
+def memory_bar(total: int | None, used: int | None, kernel: int | None) -> Bar | None:
+    if not total or (used is None and kernel is None):
+        return None
+    # The kernel's RSS includes mapped files, which the host's "used" leaves out.
+    filled = min(total, (kernel or 0) if used is None else used)
+    own = min(kernel or 0, filled)
+    return Bar(own / total, (filled - own) / total)
 
 
 def memory_top(highest: int, limit: int | None) -> int:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from accel_magic.model.cells import AllocatorUse, CellRecord, Split, Usage
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder
-from accel_magic.model.readings import DeviceStatus, Status
+from accel_magic.model.readings import HOST, DeviceStatus, Status
 from accel_magic.render.redaction import redact_cell
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ def status_json(status: Status) -> Json:
         "disks": [
             {"path": disk.path, "total_bytes": disk.total_bytes, "free_bytes": disk.free_bytes}
             for disk in status.disks
+        ],
+        "workers": [
+            worker._asdict() | {"devices": [_device(device) for device in worker.devices]}
+            for worker in status.workers
         ],
         "notes": list(status.notes),
         "deadline": status.deadline
@@ -112,6 +116,10 @@ def cell_json(record: CellRecord, *, with_source: bool = True) -> Json:
         "seconds": round(record.seconds, 6),
         "failed": record.failed,
         "devices": {str(device): _usage(usage) for device, usage in record.devices.items()},
+        "workers": [
+            worker._asdict() | {"devices": {str(d): _usage(u) for d, u in worker.devices.items()}}
+            for worker in record.workers
+        ],
         "diagnoses": [diagnosis_json(diagnosis) for diagnosis in record.diagnoses],
         "notes": list(record.notes),
         "split": record.split and _split(record.split),
@@ -200,8 +208,27 @@ def flat_table(cells: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[Json
         for device, usage in cell["devices"].items():
             figures = {**usage, **(usage["allocator"] or {})}
             row |= {f"{device}_{k}": value for k, value in figures.items() if k != "allocator"}
-        rows.append(row)
+        rows.append(row | _worker_columns(cell["workers"]))
     return list(dict.fromkeys([*_CELL_COLUMNS, *(name for row in rows for name in row)])), rows
+
+
+def _worker_columns(workers: Sequence[Json]) -> Json:
+    """The same few, however many workers there are."""
+    if not workers:
+        return {}
+    row: Json = {"workers": len(workers), "workers_deaths": sum(w["deaths"] for w in workers)}
+    for kind in ("host", "card"):
+        peaks = [
+            (usage["peak_bytes"], worker)
+            for worker in workers
+            for device, usage in worker["devices"].items()
+            if (device == HOST) == (kind == "host") and usage["peak_bytes"] is not None
+        ]
+        if peaks:
+            peak, worker = max(peaks, key=lambda found: found[0])
+            row[f"workers_{kind}_peak_bytes"] = peak
+            row[f"workers_{kind}_peak_worker"] = worker["name"]
+    return row
 
 
 def history_csv(cells: Sequence[Mapping[str, Any]]) -> str:

@@ -14,7 +14,7 @@ LEGEND = (
     "Peak is the most held during the cell, and ~ marks a sampled one, which can be low. "
     "Kept is the end less the start. Memory is this kernel's unless it says whole card."
 )
-_MOST_GPUS = 2
+_MOST_GPUS = _MOST_WORKERS = 2
 
 
 class _Part(NamedTuple):
@@ -80,11 +80,18 @@ def footer_view(record: CellRecord) -> View:
     more = _more(record, cards[_MOST_GPUS:])
     texts = (f"{p.name} {p.figures}{', highest card' * p.highest}" for p in parts)
     lines = [" | ".join(filter(None, [format_seconds(record.seconds), *texts, more]))]
+    workers = None
+    if record.workers:
+        from accel_magic.render.worker_cells import summary  # few kernels have a cluster
+
+        workers = summary(record.workers, _MOST_WORKERS)
+        lines += workers.lines
     since, changes = _changes(record)
     if changes:
         lines.append(f"{since} " + " | ".join(f"{c.now}, {c.before}" for c in changes))
     lines += [f"note: {note}" for note in record.notes]
     context = {"seconds": record.seconds, "parts": parts, "more": more, "legend": LEGEND}
+    context["workers"] = workers
     return View(
         lines, "footer", {**context, "since": since, "changes": changes, "notes": record.notes}
     )

@@ -10,6 +10,7 @@ from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.units import MIB, format_percent, format_seconds
 from accel_magic.render.footer import by_peak, format_kept, format_peak, is_active, is_used
 from accel_magic.render.view import View, columns
+from accel_magic.render.worker_cells import Summary, history_summary
 
 _MARKS = {
     "~": "~ sampled peak, which can be low.",
@@ -38,6 +39,7 @@ class Row(NamedTuple):
     outcome: str
     host: Figures
     cards: list[Figures]  # highest first
+    workers: Summary | None
 
 
 class Highest(NamedTuple):
@@ -105,6 +107,7 @@ def history_view(shown: Sequence[CellRecord], cell_count: int) -> View:
     card = ["card", "peak", "kept", "util"] if table.cards else []
     card += [f"{table.framework} allocated", "kept", "reserved"] if table.framework else []
     grid = [["In", "time", "RAM peak", "kept", "CPU", *card, table.source_heading]]
+    under: dict[int, list[str]] = {}  # lines that stand outside the columns, by the one above
     for row in table.rows:
         source = f"{row.source}  [{row.outcome}]".lstrip() if row.outcome else row.source
         host = [row.host.peak, row.host.kept, row.host.utilization]
@@ -114,9 +117,12 @@ def history_view(shown: Sequence[CellRecord], cell_count: int) -> View:
         start = [row.number, format_seconds(row.record.seconds), *host]
         grid.append([*start, *_padded(first, len(card)), source])
         grid += [[""] * len(start) + _padded(other, len(card) + 1) for other in others]
+        under[len(grid) - 1] = row.workers.lines if row.workers else []
     highest = " | ".join(f"{h.figures.name} {h.figures.peak}, {h.cell}" for h in table.highest)
     lines = [f"Highest peak: {highest}", ""] if highest else []
-    lines += [*columns(grid, left=[len(grid[0]) - 1]), "", *table.notes]
+    for number, line in enumerate(columns(grid, left=[len(grid[0]) - 1])):
+        lines += [line, *(f"      {text}" for text in under.get(number, ()))]
+    lines += ["", *table.notes]
     return View(lines, "history", {"table": table})
 
 
@@ -154,6 +160,7 @@ def _row(record: CellRecord, cards: Sequence[str]) -> Row:
         outcome=codes or ("failed" if record.failed else ""),
         host=_figures(HOST, record.devices[HOST]),
         cards=[_figures(card, record.devices[card]) for card in ranked],
+        workers=history_summary(record),
     )
 
 

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from accel_magic.model.disks import Disk
 from accel_magic.model.readings import Allocator, Build, DeviceStatus, HostDetails, Status
 from accel_magic.model.units import UNKNOWN, format_bytes, format_percent, shorten
+from accel_magic.render.chart import Bar, memory_bar
 from accel_magic.render.deadline import time_left
 from accel_magic.render.view import View, columns
+from accel_magic.render.worker_status import panel_lines, workers_panel
 
 _BAR_WIDTH = 30
 _MOST_PROCESSES = 8
@@ -32,13 +34,6 @@ _FIELD_NAMES = {
 }
 
 
-class Bar(NamedTuple):
-    """Fractions of a device's memory."""
-
-    kernel: float
-    rest: float
-
-
 class _Panel(NamedTuple):
     device: DeviceStatus
     subtitle: str
@@ -50,23 +45,17 @@ class _Panel(NamedTuple):
     remarks: list[str]
 
 
-def memory_bar(total: int | None, used: int | None, kernel: int | None) -> Bar | None:
-    if not total or (used is None and kernel is None):
-        return None
-    # The kernel's RSS includes mapped files, which the host's "used" leaves out.
-    filled = min(total, (kernel or 0) if used is None else used)
-    own = min(kernel or 0, filled)
-    return Bar(own / total, (filled - own) / total)
-
-
 def status_view(status: Status) -> View:
     panels = [_panel(device) for device in (*status.devices[1:], status.devices[0])]
     facts = _facts(status)
     lines = [*status.notes, ""] if status.notes else []
     for panel in panels:
         lines += [*_panel_lines(panel), ""]
+    if workers := workers_panel(status.workers):
+        lines += [*panel_lines(workers), ""]
     lines += [f"{label}: {text}" for label, text in facts]
-    return View(lines, "status", {"notes": status.notes, "panels": panels, "facts": facts})
+    context = {"notes": status.notes, "panels": panels, "facts": facts}
+    return View(lines, "status", {**context, "workers": workers})
 
 
 def _panel(device: DeviceStatus) -> _Panel:
@@ -155,11 +144,7 @@ def _remarks(device: DeviceStatus) -> list[str]:
 
 
 def _panel_lines(panel: _Panel) -> list[str]:
-    bar = ""
-    if panel.bar:
-        own = round(panel.bar.kernel * _BAR_WIDTH)
-        filled = round((panel.bar.kernel + panel.bar.rest) * _BAR_WIDTH)
-        bar = f"[{'#' * own}{'=' * (filled - own)}{'.' * (_BAR_WIDTH - filled)}] "
+    bar = f"[{panel.bar.text(_BAR_WIDTH)}] " if panel.bar else ""
     marks = {"kernel": "# ", "rest": "= "} if panel.bar else {}
     body = [
         bar + panel.used,

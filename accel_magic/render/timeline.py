@@ -18,9 +18,11 @@ from accel_magic.model.units import (
     shorten,
 )
 from accel_magic.render import chart
+from accel_magic.render.chart import Bar, memory_bar
 from accel_magic.render.footer import footer_view, is_used
-from accel_magic.render.status import Bar, memory_bar
 from accel_magic.render.view import View, columns
+from accel_magic.render.worker_lanes import Owned, left_out, silences, worker_lanes
+from accel_magic.render.workers import of_limit
 
 _MOST_LANES = 9  # bounds a frame's size
 _GAP = 4
@@ -45,6 +47,8 @@ class Row(NamedTuple):
     own: str
     total: str
     activity: str
+    owner: str = ""  # a worker, or several
+    place: str = ""
 
 
 class Plot(NamedTuple):
@@ -55,6 +59,7 @@ class Plot(NamedTuple):
     bands: chart.Bands
     axis: tuple[str, str, str]
     note: str
+    silences: Sequence[str] = ()  # of workers
 
 
 def clock(unix_time: float) -> str:
@@ -68,10 +73,12 @@ def drawn_lanes(timeline: Timeline) -> Sequence[Lane]:
 
 
 def plot(timeline: Timeline, *, from_zero: bool = False) -> Plot:
-    lanes = drawn_lanes(timeline)
-    left_out = len(timeline.lanes) - len(lanes)
-    note = f"{left_out} more GPUs are in %accel status." if left_out else ""
-    memory_height, activity_height, margin = (64, 22, 12) if len(lanes) <= 3 else (40, 14, 6)
+    lanes, workers = drawn_lanes(timeline), worker_lanes(timeline)
+    more = len(timeline.lanes) - len(lanes)
+    note = f"{more} more GPUs are in %accel status." if more else ""
+    note = f"{note} {left_out(timeline)}".strip()
+    roomy = len(lanes) + len(workers) <= 3
+    memory_height, activity_height, margin = (64, 22, 12) if roomy else (40, 14, 6)
     height = memory_height + _GAP + activity_height
     seconds = timeline.end - timeline.start
     if from_zero:
@@ -79,27 +86,30 @@ def plot(timeline: Timeline, *, from_zero: bool = False) -> Plot:
     else:
         axis = (f"-{_span(seconds)}", f"-{_span(seconds / 2)}", clock(timeline.end_unix_time))
     rows = [_row(lane, memory_height, activity_height) for lane in lanes]
+    rows += [_worker_row(owned, memory_height, activity_height) for owned in workers]
     bands = chart.bands(timeline, height)
-    return Plot(rows, memory_height, height, height + margin, bands, axis, note)
+    return Plot(rows, memory_height, height, height + margin, bands, axis, note, silences(timeline))
 
 
 def timeline_lines(timeline: Timeline) -> list[str]:
     rows = []
-    for lane in timeline.lanes:
+    for owner, place, lane in (*(("", "", n) for n in timeline.lanes), *worker_lanes(timeline)):
         whole_card = _is_whole_card(lane)
         levels = lane.trace.used_bytes if whole_card else lane.trace.kernel_bytes
         highest = _highest(levels)
-        whose = "whole card" if whole_card else "this kernel"
+        whose = "whole card" if whole_card else "" if owner else "this kernel"
+        whose = ", ".join(filter(None, (owner + place, whose)))
+        known = highest if not owner or any(level is not None for level in levels) else None
         activity = lane.trace.utilization_pct
         rows += [
             (
                 device_name(lane.id),
                 _text_chart(levels, highest),
-                f"{whose}, up to {format_bytes(highest)}",
+                f"{whose}, up to {format_bytes(known)}",
             ),
             (activity_name(lane), _text_chart(activity, 100), "0 to 100%"),
         ]
-    return columns(rows, left=[1, 2])
+    return [*columns(rows, left=[1, 2]), *silences(timeline), *filter(None, [left_out(timeline)])]
 
 
 def cell_chart_view(timeline: Timeline, record: CellRecord) -> View:
@@ -108,7 +118,7 @@ def cell_chart_view(timeline: Timeline, record: CellRecord) -> View:
         timeline = timeline._replace(lanes=lanes)
     timeline = timeline._replace(lanes=[_without_dwarfing_others(n) for n in timeline.lanes])
     footer = footer_view(record)
-    drawn = plot(timeline, from_zero=True) if timeline.lanes else None
+    drawn = plot(timeline, from_zero=True) if timeline.lanes or timeline.workers else None
     lines = timeline_lines(timeline) or ["No chart: the cell ended before it could be sampled."]
     parts, remark = (
         _split(record.split, judged=bool(record.diagnoses or record.failed or _mostly_idle(record)))
@@ -173,6 +183,26 @@ def gauge_texts(lane: Lane) -> tuple[str, str]:
 def gauge_line(lane: Lane) -> str:
     activity = f"{activity_name(lane)} {format_percent(lane.latest.utilization_pct)}"
     return f"{device_name(lane.id)}: {', '.join(gauge_texts(lane))}, {activity}"
+
+
+def worker_gauge_line(owned: Owned) -> str:
+    lane = owned.lane
+    activity = f"{activity_name(lane)} {format_percent(lane.latest.utilization_pct)}"
+    return f"{owned.owner}{owned.place}: {device_name(lane.id)} {_worker_memory(lane)}, {activity}"
+
+
+def _worker_memory(lane: Lane) -> str:
+    latest = lane.latest
+    level = latest.kernel_bytes if latest.used_bytes is None else latest.used_bytes
+    if level is None:
+        return f"n/a: {latest.problem}" if latest.problem else "n/a"
+    return of_limit(format_bytes(level), latest.total_bytes)
+
+
+def _worker_row(owned: Owned, memory_height: int, activity_height: int) -> Row:
+    return _row(owned.lane, memory_height, activity_height)._replace(
+        memory_text=_worker_memory(owned.lane), owner=owned.owner, place=owned.place
+    )
 
 
 def _is_whole_card(lane: Lane) -> bool:

@@ -11,6 +11,7 @@ from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.timeline import Band, Lane, Timeline
 from accel_magic.model.units import UNKNOWN, format_bytes
 from accel_magic.render.timeline import activity_name, clock, drawn_lanes
+from accel_magic.render.worker_lanes import worker_lanes
 
 _MOST_SLICES = 60
 _LINES_IN_ALL = 270  # shared among the devices, which bounds a frame's size and cost
@@ -20,17 +21,17 @@ _Number = TypeVar("_Number", int, float)
 
 def tips(timeline: Timeline) -> list[str]:
     """One text for each of the timeline's equal slices: its time, its cells and its figures."""
-    lanes = drawn_lanes(timeline)
+    lanes, workers = drawn_lanes(timeline), worker_lanes(timeline)
     if not lanes:
         return []
     columns = len(lanes[0].trace.used_bytes)
-    most = min(_MOST_SLICES, _LINES_IN_ALL // len(lanes), columns)
+    most = min(_MOST_SLICES, _LINES_IN_ALL // (len(lanes) + len(workers)), columns)
     # Whole columns, so that a tip's figures are those drawn under it.
     count = next((n for n in range(most, most // 2, -1) if columns % n == 0), most)
     if not count:
         return []
-    edges = list(itertools.pairwise(n * columns // count for n in range(count + 1)))
-    lines = [_lines(lane, edges) for lane in lanes]
+    lines = [_lines(lane, count) for lane in lanes]
+    lines += [_lines(owned.lane, count, owned.owner) for owned in workers]
     return ["\n".join(tip) for tip in zip(_headings(timeline, count), *lines, strict=True)]
 
 
@@ -55,8 +56,10 @@ def _cells(bands: Sequence[Band]) -> str:
     return " to ".join(dict.fromkeys(ends))
 
 
-def _lines(lane: Lane, edges: Sequence[tuple[int, int]]) -> list[str]:
-    name, trace = f"{device_name(lane.id)}: ", lane.trace
+def _lines(lane: Lane, count: int, owner: str = "") -> list[str]:
+    name, trace = f"{owner} {device_name(lane.id)}: ".lstrip(), lane.trace
+    columns = max(len(trace.used_bytes), len(trace.kernel_bytes))
+    edges = itertools.pairwise(n * columns // count for n in range(count + 1))
     activity = activity_name(lane)
     whole = "in all" if lane.id == HOST else "whole card"
     lines = []
@@ -64,7 +67,7 @@ def _lines(lane: Lane, edges: Sequence[tuple[int, int]]) -> list[str]:
         own = max(_known(trace.kernel_bytes[first:after]), default=None)
         used = max(_known(trace.used_bytes[first:after]), default=None)
         busy = _known(trace.utilization_pct[first:after])
-        figures = [] if own is None else [f"kernel {_bytes(own)}"]
+        figures = [] if own is None else [_bytes(own) if owner else f"kernel {_bytes(own)}"]
         if used not in (None, own):
             figures.append(f"{whole} {_bytes(used)}")
         if busy:

@@ -12,9 +12,18 @@ from accel_magic.model.timeline import Activity, Timeline
 from accel_magic.model.units import format_percent, format_seconds, format_whole_seconds
 from accel_magic.render.deadline import time_left
 from accel_magic.render.footer import format_kept, format_peak, is_used
-from accel_magic.render.timeline import Plot, clock, gauge_line, plot, timeline_lines
+from accel_magic.render.timeline import (
+    Plot,
+    clock,
+    gauge_line,
+    plot,
+    timeline_lines,
+    worker_gauge_line,
+)
 from accel_magic.render.tips import tips
 from accel_magic.render.view import View, columns
+from accel_magic.render.worker_cells import fullest
+from accel_magic.render.worker_lanes import worker_lanes
 
 
 class Window(NamedTuple):
@@ -24,7 +33,15 @@ class Window(NamedTuple):
 
 WINDOWS = (Window("1 min", 60), Window("10 min", 600), Window("whole run", None))
 SILENCE_S = 9  # after this long with no update, the browser says so
-TEMPLATES = ("plot", "watch", "watch_cells", "watch_chart", "watch_gauges", "watch_status")
+TEMPLATES = (
+    "plot",
+    "watch",
+    "watch_cells",
+    "watch_chart",
+    "watch_gauges",
+    "watch_status",
+    "workers",
+)
 HOW_TO_DOCK = (
     "To dock the view in JupyterLab, run `%pip install sidecar`, reload the page, and run"
     " `%accel watch --side` again. Or right-click the view and choose Create New View for Cell"
@@ -57,10 +74,14 @@ class _Cell(NamedTuple):
     host: _Figures | None
     failed: bool
     diagnosed: bool
+    worker: _Figures | None  # the fullest one's fullest device
+    workers_died: int
 
     @property
     def peaks(self) -> str:
-        return ", ".join(f"{on.device} {on.peak}" for on in (self.card, self.host) if on)
+        peaks = [f"{on.device} {on.peak}" for on in (self.card, self.host) if on]
+        peaks += [f"a worker's {self.worker.device} {self.worker.peak}"] if self.worker else []
+        return ", ".join(peaks)
 
 
 def frame(activity: Activity) -> Frame:
@@ -111,7 +132,13 @@ def last_picture(activity: Activity, reason: str) -> View:
 
 def static_view(activity: Activity, remark: str, *, running: bool = False) -> View:
     rows = [
-        (cell.label, cell.seconds, _text(cell.card), _text(cell.host), cell.source)
+        (
+            cell.label,
+            cell.seconds,
+            _text(cell.card),
+            _text(cell.host) + _on_workers(cell),
+            cell.source,
+        )
         for cell in map(_cell, activity.recent)
     ]
     unfinished = ""
@@ -123,6 +150,7 @@ def static_view(activity: Activity, remark: str, *, running: bool = False) -> Vi
         *filter(None, (remark, unfinished)),
         "",
         *map(gauge_line, timeline.lanes),
+        *map(worker_gauge_line, worker_lanes(timeline)),
         "",
         f"The last {format_seconds(timeline.end - timeline.start)}:",
         *timeline_lines(timeline),
@@ -145,6 +173,11 @@ def _text(on: _Figures | None) -> str:
     return f"{on.device} peak {on.peak}, kept {on.kept}" if on else ""
 
 
+def _on_workers(cell: _Cell) -> str:
+    peak = f"; a worker's {cell.worker.device} peak {cell.worker.peak}" if cell.worker else ""
+    return f"{peak}; {cell.workers_died:,} died" if cell.workers_died else peak
+
+
 def _table(recent: Sequence[CellRecord]) -> dict[str, object]:
     cells = [_cell(record) for record in recent]
     on_cards = any(cell.card for cell in cells)
@@ -152,6 +185,7 @@ def _table(recent: Sequence[CellRecord]) -> dict[str, object]:
     return {
         "cells": cells[::-1],
         "on_cards": on_cards,
+        "on_workers": any(record.workers for record in recent),
         "several_cards": any(len(record.devices) > 2 for record in recent),
         # Of equals the first, which is the cell that took the device there.
         "highest": max(ranked, key=lambda on: on.peak_bytes, default=None),
@@ -193,6 +227,15 @@ def _highest_card(record: CellRecord) -> _Figures | None:
     )
 
 
+def _fullest_worker(record: CellRecord) -> _Figures | None:
+    if (peak := fullest(record.workers)) is None:
+        return None
+    level = peak.usage.memory
+    return _Figures(
+        device_name(peak.device), format_peak(level), format_kept(level), level.peak_bytes or 0
+    )
+
+
 def _cell(record: CellRecord) -> _Cell:
     host = None
     if usage := record.devices.get(HOST):
@@ -208,4 +251,6 @@ def _cell(record: CellRecord) -> _Cell:
         host=host,
         failed=record.failed,
         diagnosed=bool(record.diagnoses),
+        worker=_fullest_worker(record),
+        workers_died=sum(bool(worker.deaths) for worker in record.workers),
     )

@@ -103,7 +103,7 @@ def _report(extension: Extension, call: Namespace) -> None:
         _software(),
         status,
         _whole_run(extension),
-        records[-report.most_cells(len(status.devices)) :],
+        records[-report.most_cells(len(status.devices) + len(status.workers)) :],
         len(records),
         diagnosed,
         unrecorded,

@@ -22,6 +22,14 @@ _NOTABLE_S = 1.0
 _NOTABLE_BYTES = 50 * MIB
 
 
+def _changed_workers(record: CellRecord) -> bool:
+    """By what they have reported so far, which needs no wait."""
+    uses = [usage for worker in record.workers for usage in worker.devices.values()]
+    kept = sum(usage.memory.delta_bytes or 0 for usage in uses if usage.scope == "kernel")
+    moved = max([abs(kept), *(usage.moved_bytes for usage in uses)])
+    return moved >= _NOTABLE_BYTES or any(worker.deaths for worker in record.workers)
+
+
 class Footers:
     def __init__(
         self, shell: Any, monitor: Monitor, settings: Accel, output: Output, messages: Messages
@@ -67,6 +75,7 @@ class Footers:
         record = self._monitor.settled(entry)
         moved = max(usage.moved_bytes for usage in record.devices.values())
         earned = mode == "always" or record.seconds >= _NOTABLE_S or moved >= _NOTABLE_BYTES
+        earned = earned or _changed_workers(record)
         if earned or had_footer:
             record = self._compared(record)
         if earned or record.rerun:

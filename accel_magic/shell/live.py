@@ -31,6 +31,7 @@ _CPU_SHARE = 0.015
 _BYTES_A_SECOND = 80_000
 _TIMEOUT_S = 0.15
 _MOST_TRIES = 5
+_WORKERS_BUSIER_PCT = 30  # an idle worker's heartbeats take several percent
 
 
 class LiveView:
@@ -210,14 +211,30 @@ def _differs(shown: Activity, now: Activity) -> bool:
     if shown.running or len(shown.timeline.lanes) != len(now.timeline.lanes):
         return True
     pairs = zip(shown.timeline.lanes, now.timeline.lanes, strict=True)
-    return any(_moved(old.latest, new.latest) for old, new in pairs)
+    return any(_moved(old.latest, new.latest) for old, new in pairs) or _workers_differ(shown, now)
 
 
-def _moved(old: Sample, new: Sample) -> bool:
+def _workers_differ(shown: Activity, now: Activity) -> bool:
+    """By rank, as alike workers keep changing places, and a silence by its start and its end."""
+    old, new = (
+        [
+            (worker.workers, lane.latest._replace(problem=lane.latest.problem and "silent"))
+            for worker in activity.timeline.workers
+            for lane in worker.lanes
+        ]
+        for activity in (shown, now)
+    )
+    return len(old) != len(new) or any(
+        count != count_now or _moved(before, after, _WORKERS_BUSIER_PCT)
+        for (count, before), (count_now, after) in zip(old, new, strict=True)
+    )
+
+
+def _moved(old: Sample, new: Sample, busier_pct: float = 5) -> bool:
     step = (new.total_bytes or 2**30) / 100
     return (
         old.problem != new.problem
         or abs((old.used_bytes or 0) - (new.used_bytes or 0)) > step
         or abs((old.kernel_bytes or 0) - (new.kernel_bytes or 0)) > step
-        or abs((old.utilization_pct or 0) - (new.utilization_pct or 0)) > 5
+        or abs((old.utilization_pct or 0) - (new.utilization_pct or 0)) > busier_pct
     )

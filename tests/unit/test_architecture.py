@@ -59,6 +59,7 @@ IMPORTED_ON_USE = {
     "accel_magic.render.death",
     "accel_magic.render.peak",
     "accel_magic.render.timeline",
+    "accel_magic.render.worker_cells",  # only with a cluster
     "accel_magic.trials",  # each imports what it drives
     "accel_magic.render.html",  # jinja2
     "accel_magic.shell.live",  # ipywidgets
