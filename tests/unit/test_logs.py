@@ -156,6 +156,7 @@ def test_a_message_is_found_at_any_offset_among_the_catalogues_own_words():
     padding = filler * (70_000 // len(filler) + 1)
     assert not explain(padding * 2)
     clear = [sign for sign in signs if sign.rank > Rank.SYMPTOM and len(sign.anchor) > 14]
+    clear = [sign for sign in clear if not sign.unless]  # which the words around may set off
     for offset, sign in enumerate(clear[:: len(clear) // 24]):
         found = explain(f"{'é' * (offset % 3)}{'x' * offset}\n{padding}{sign.example}\n{padding}")
         assert explain(sign.example)[0].code in [d.code for d in found], sign.example

@@ -87,7 +87,8 @@ SIGNS = (
         "MPSGraphConvolutionOps.mm:310: failed assertion `sourceTensor rank must be 4'",
         _METAL,
         before=r"(?:MetalPerformanceShaders\S*|MPS\w+)\.mm:\d+",
-        unless=r"(?i:allocat|memory|buffer)|subRange",  # the last is an index out of range
+        # The last is an index out of range.
+        unless=r"failed assertion [^']{0,300}(?:(?i:allocat|memory|buffer)|subRange)",
         rank=Rank.WEAK,
         title="Apple's GPU library refused an operation that the framework gave it",
         finding=(
