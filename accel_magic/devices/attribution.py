@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import psutil
@@ -25,6 +26,7 @@ class KernelShare(NamedTuple):
     bytes: int | None
     unlisted: bool = False
     reason: str | None = None
+    by_pid: Mapping[int, int] = {}
 
 
 class Attribution:
@@ -44,11 +46,11 @@ class Attribution:
 
     def share(self, listed: dict[int, int | None], ours: set[int], used: int | None) -> KernelShare:
         if ours:
-            sizes = [listed[pid] for pid in ours]
+            sizes = {pid: listed[pid] or 0 for pid in ours}
             # Some drivers list a container's process with 0 bytes, which no CUDA context has.
-            if not all(sizes):
+            if not all(sizes.values()):
                 return KernelShare(None, reason="the driver gives no memory per process here")
-            return KernelShare(sum(size or 0 for size in sizes))
+            return KernelShare(sum(sizes.values()), by_pid=sizes)
         empty = not listed and used is not None and used < _LESS_THAN_ANY_CONTEXT
         if empty or self._pids_are_local(listed):
             return KernelShare(0, unlisted=True)

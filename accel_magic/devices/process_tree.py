@@ -9,17 +9,22 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import psutil
 
 from accel_magic.devices.procfs import children_of, field, read_text, stat_fields
 from accel_magic.devices.resident import OwnMemory, unreclaimable_bytes
+from accel_magic.devices.roles import identify
 from accel_magic.model.units import MIB
 
 if sys.platform == "darwin":
     from accel_magic.devices import macos
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, in the flags of /proc/PID/stat
+_CPU_FIELDS, _THREADS_FIELD = slice(11, 15), slice(17, 18)
+_MOVING_BYTES = 2 * MIB
 _WEIGHING_CPU_SHARE = 0.004
 _WEIGHING_ADVANCE_S = 30.0  # how far ahead that share may be spent when the tree changes
 _NOTABLE_BYTES = 50 * MIB
@@ -43,31 +48,67 @@ class _ResidentGauge:
         return _private_bytes(self._process, self._process.pid)
 
 
-class _Child:
-    """A descendant. It adds `private_bytes - inherited_bytes` to the tree's memory."""
+class Descendant:
+    """A process under the kernel, as of the last look."""
 
     def __init__(self, pid: int, kernel_pid: int, earlier_bytes: dict[int, int]) -> None:
         """`earlier_bytes` has what its possible parents held at the last look."""
         self.process = psutil.Process(pid)
-        self.started = self.process.create_time()  # while it is sure to be there
-        self.first_seen = time.monotonic()
-        self.forked = _is_forked(pid)
+        self.parent_pid = self.process.ppid()
+        self.first_seen = self.moved_at = time.monotonic()
+        self.started_at = self.first_seen - _age_s(self.process)
+        self.gone_at: float | None = None  # when it was first missed
+        self.forked = _is_forked(pid, stat_fields(pid))
+        self.identity = identify(self.process, self.forked, kernel_pid)
+        self.cpu_s = 0.0  # its own, and its ended children's
         self._kernel_pid = kernel_pid
+        self._looks_like: object = None
         self.private_bytes = _private_bytes(self.process, kernel_pid)
         self.inherited_bytes = 0
         if self.forked:
             # Whatever it holds beyond its parent's size, it has allocated since.
-            parent = psutil.Process(self.process.ppid())
+            parent = psutil.Process(self.parent_pid)
             parents_bytes = max(
                 _private_bytes(parent, kernel_pid), earlier_bytes.get(parent.pid, 0)
             )
             self.inherited_bytes = min(self.private_bytes, parents_bytes)
+        self.born_with_bytes = self.inherited_bytes
+
+    @property
+    def added_bytes(self) -> int:
+        return max(0, self.private_bytes - self.inherited_bytes)
 
     def refresh(self) -> None:
-        if self.forked and not _is_forked(self.process.pid):
-            self.forked, self.inherited_bytes = False, 0
-        self.private_bytes = _private_bytes(self.process, self._kernel_pid)
-        self.inherited_bytes = min(self.inherited_bytes, self.private_bytes)
+        name, _, rest = read_text(f"/proc/{self.process.pid}/stat").rpartition(")")
+        fields = rest.split()
+        if self.forked and not _is_forked(self.process.pid, fields):
+            self.forked, self.inherited_bytes, self.born_with_bytes = False, 0, 0
+        if fields:
+            self.cpu_s = sum(map(int, fields[_CPU_FIELDS])) / os.sysconf("SC_CLK_TCK")
+        else:
+            self.cpu_s = sum(self.process.cpu_times()[:4])
+        # An exec changes its name, and a worker shows what it is by the threads that it starts.
+        looks_like = name, self.forked, fields[_THREADS_FIELD]
+        found = self.identity
+        if looks_like != self._looks_like and found.role != "rank":  # whose threads end first
+            found = identify(self.process, self.forked, self._kernel_pid)
+        self.read_memory()
+        if self.private_bytes:  # a dying process shows nothing
+            self.identity, self._looks_like = found, looks_like
+
+    def read_memory(self) -> None:
+        private = _private_bytes(self.process, self._kernel_pid)
+        if abs(private - self.private_bytes) > _MOVING_BYTES:
+            self.moved_at = time.monotonic()
+        self.private_bytes = private
+        self.inherited_bytes = min(self.inherited_bytes, private)
+
+
+class Weight(NamedTuple):
+    """A descendant's memory, as its page tables show it."""
+
+    own_bytes: int  # that is its doing, whoever shares it
+    proportional_bytes: int  # with each shared page split among its sharers
 
 
 class ProcessTree:
@@ -81,10 +122,11 @@ class ProcessTree:
         self.kernel = psutil.Process(kernel_pid)
         self.children_bytes = 0
         self._gauge = _ResidentGauge(kernel_pid)
-        self._children: dict[int, _Child] = {}
+        self._children: dict[int, Descendant] = {}
         self._weighed: set[int] = set()
         self._kernel_bytes = self._weighed_bytes = 0
         self._weighing = False
+        self._reading = threading.Lock()
         self._next_weighing = 0.0
         children = f"/proc/{kernel_pid}/task/{kernel_pid}/children"
         self._lists_children = sys.platform == "linux" and os.path.exists(children)
@@ -100,17 +142,34 @@ class ProcessTree:
         return self.resident_bytes() if own is None else own + self.children_bytes
 
     def refresh(self, busy: bool) -> None:
+        with self._reading:
+            self._refresh(busy)
+
+    def read_again(self, children: Sequence[Descendant]) -> None:
+        """Only these children's memory, which costs far less than a `refresh`."""
+        with self._reading:
+            for child in children:
+                with contextlib.suppress(psutil.Error):
+                    child.read_memory()
+            self._add_up()
+
+    def _add_up(self) -> None:
+        self.children_bytes = sum(child.added_bytes for child in self._children.values())
+
+    def _refresh(self, busy: bool) -> None:
         earlier_bytes = {pid: child.private_bytes for pid, child in self._children.items()}
         earlier_bytes[self.kernel.pid] = self._kernel_bytes
         self._kernel_bytes = _private_bytes(self.kernel, self.kernel.pid)
         children = {}
-        for pid in self._descendants():
+        for pid in self._list_pids():
             with contextlib.suppress(psutil.Error):
-                child = self._children.get(pid) or _Child(pid, self.kernel.pid, earlier_bytes)
+                child = self._children.get(pid) or Descendant(pid, self.kernel.pid, earlier_bytes)
                 child.refresh()
                 children[pid] = child
+        for pid in self._children.keys() - children.keys():
+            self._children[pid].gone_at = time.monotonic()
         self._children = children
-        self.children_bytes = sum(c.private_bytes - c.inherited_bytes for c in children.values())
+        self._add_up()
         # What the kernel frees may live on in its forks.
         changed = (
             set(children) != self._weighed
@@ -121,29 +180,25 @@ class ProcessTree:
 
     def started_since(self, unix_time: float) -> dict[psutil.Process, int]:
         """The descendants that are no older than that, with the memory that each adds."""
-        # psutil's start times rest on a boot time in whole seconds, so compare like with like.
-        skew = 0.0
-        if sys.platform == "linux":
-            boot = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-            skew = psutil.boot_time() - boot
-        return {
-            child.process: child.private_bytes - child.inherited_bytes
-            for child in list(self._children.values())
-            if child.started - skew >= unix_time - 0.015
-        }
+        since = time.monotonic() - (time.time() - unix_time) - 0.015
+        return {c.process: c.added_bytes for c in self.descendants() if c.started_at >= since}
+
+    def descendants(self) -> list[Descendant]:
+        """As of the last `refresh`."""
+        return list(self._children.values())
 
     def children(self) -> list[psutil.Process]:
         """All descendants, as of the last `refresh`."""
         return [child.process for child in self._children.values()]
 
     def cpu_seconds(self) -> float:
-        total = 0.0
-        for process in (self.kernel, *(child.process for child in self._children.values())):
-            with contextlib.suppress(psutil.Error):
-                total += sum(process.cpu_times()[:4])  # its own, and its ended children's
+        """The descendants' part is as of the last `refresh`."""
+        total = sum(child.cpu_s for child in self.descendants())
+        with contextlib.suppress(psutil.Error):
+            total += sum(self.kernel.cpu_times()[:4])  # its own, and its ended children's
         return total
 
-    def _descendants(self) -> set[int]:
+    def _list_pids(self) -> set[int]:
         if not self._lists_children:
             return {child.pid for child in self.kernel.children(recursive=True)} - {os.getpid()}
         found: set[int] = set()
@@ -161,20 +216,25 @@ class ProcessTree:
             self._weighing = True
             threading.Thread(target=self._weigh, args=(ready,), daemon=True).start()
 
-    def _weigh(self, children: dict[int, _Child]) -> None:
+    def _weigh(self, children: dict[int, Descendant]) -> None:
         try:
-            before = self._descendants()
-            kernel_own, kernel_share = _own_and_proportional(self.kernel.pid)
-            shares = {}
+            before = self._list_pids()
+            kernel_whole, kernel_share, _ = _weigh_pages(self.kernel.pid)
+            forking = {child.parent_pid for child in children.values() if child.forked}
+            privates, weights = [], []
             for pid, child in children.items():
                 private = _private_bytes(child.process, self.kernel.pid)
-                shares[child] = (private, _own_and_proportional(pid)[1])
-            total = sum(share for _, share in shares.values())
+                _, share, own = _weigh_pages(pid)
+                if pid in forking:  # what it shares with its own forks is still its doing
+                    own = max(own, private - child.born_with_bytes)
+                privates.append(private)
+                weights.append(Weight(own, share))
+            total = sum(weight.proportional_bytes for weight in weights)
             # A fork or an exit between two readings changes every share.
-            if total and before == self._descendants():
-                added = max(0, kernel_share + total - kernel_own)
-                for child, (private, share) in shares.items():
-                    child.inherited_bytes = private - added * share // total
+            if total and before == self._list_pids():
+                parts = apportion(max(0, kernel_share + total - kernel_whole), weights)
+                for child, private, part in zip(children.values(), privates, parts, strict=True):
+                    child.inherited_bytes = private - part
                 self._weighed, self._weighed_bytes = set(children), self._kernel_bytes
         except psutil.Error:
             pass
@@ -182,6 +242,16 @@ class ProcessTree:
             rest_s = time.thread_time() / _WEIGHING_CPU_SHARE
             self._next_weighing = max(self._next_weighing, time.monotonic()) + rest_s
             self._weighing = False
+
+
+def apportion(added_bytes: int, weights: Sequence[Weight]) -> list[int]:
+    """Each has its own first, and the rest goes by what they share."""
+    owned = sum(weight.own_bytes for weight in weights)
+    shared = [max(0, weight.proportional_bytes - weight.own_bytes) for weight in weights]
+    rest, all_shared = added_bytes - owned, sum(shared)
+    if rest <= 0 or not all_shared:
+        return [added_bytes * weight.own_bytes // (owned or 1) for weight in weights]
+    return [w.own_bytes + rest * s // all_shared for w, s in zip(weights, shared, strict=True)]
 
 
 def descends_from(pid: int, ancestor: int) -> bool:
@@ -205,10 +275,16 @@ def _private_bytes(process: psutil.Process, kernel_pid: int) -> int:
     return int(info.vms if sys.platform == "win32" else info.rss - getattr(info, "shared", 0))
 
 
-def _is_forked(pid: int) -> bool:
+def _age_s(process: psutil.Process) -> float:
+    if sys.platform == "linux":  # psutil's start times rest on a boot time in whole seconds
+        since_boot = process.create_time() - psutil.boot_time()
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot
+    return time.time() - process.create_time()
+
+
+def _is_forked(pid: int, fields: Sequence[str]) -> bool:
     if sys.platform != "linux":  # a commit or a footprint has nothing of the parent's
         return False
-    fields = stat_fields(pid)
     if len(fields) > 6 and int(fields[6]):
         return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
     # Sandboxes such as gVisor report no flags. A fork keeps its parent's command line.
@@ -216,11 +292,12 @@ def _is_forked(pid: int) -> bool:
     return process.cmdline() == psutil.Process(process.ppid()).cmdline()
 
 
-def _own_and_proportional(pid: int) -> tuple[int, int]:
-    """A process's memory counted whole, and with each shared page split among its sharers."""
+def _weigh_pages(pid: int) -> tuple[int, int, int]:
+    """A process's memory counted whole, with each shared page split, and without those pages."""
     rollup = read_text(f"/proc/{pid}/smaps_rollup")
+    whole, share = field(rollup, "Rss:") or 0, field(rollup, "Pss:") or 0
     anonymous = field(rollup, "Pss_Anon:")
     if anonymous is not None:
         # Without mapped files, whose shares depend on unrelated processes.
-        return unreclaimable_bytes(pid) or 0, anonymous + (field(rollup, "Pss_Shmem:") or 0)
-    return field(rollup, "Rss:") or 0, field(rollup, "Pss:") or 0
+        whole, share = unreclaimable_bytes(pid) or 0, anonymous + (field(rollup, "Pss_Shmem:") or 0)
+    return whole, share, min(share, field(rollup, "Private_Dirty:") or 0)

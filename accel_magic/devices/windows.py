@@ -36,10 +36,13 @@ def commit() -> tuple[int, int] | None:
 
 
 def await_exit(pid: int) -> int:
-    """The exit code. The handle stays open, for the caller is about to leave too."""
+    """The exit code."""
     process = _winapi.OpenProcess(_winapi.SYNCHRONIZE | _QUERY_LIMITED_INFORMATION, False, pid)
-    _winapi.WaitForSingleObject(process, _winapi.INFINITE)
-    return _winapi.GetExitCodeProcess(process)
+    try:
+        _winapi.WaitForSingleObject(process, _winapi.INFINITE)
+        return _winapi.GetExitCodeProcess(process)
+    finally:
+        _winapi.CloseHandle(process)
 
 
 def give(descriptor: int, pid: int) -> int:

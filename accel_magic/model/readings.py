@@ -57,6 +57,7 @@ class Sample(NamedTuple):
     oom_kills: int | None = None  # host only: a running count
     throttle: str | None = None  # why a card has been cutting its clocks
     background: bool = False  # used_bytes is seldom read and mostly the desktop's: no cell's doing
+    by_pid: Mapping[int, int] = {}  # cards only: the parts of kernel_bytes, where they are known
 
 
 class Trace(NamedTuple):

@@ -90,6 +90,7 @@ def _evidence(
         oom_killed=bool(failed.entry and failed.entry.oom_killed),
         growth=failed.growth,
         frees_first=bool(failed.entry and failed.entry.started < monitor.freed_at),
+        children=records[-1].processes if failed.entry else (),
     )
     if out_of_memory and raised:
         named = monitor.faults.run("naming holders", lambda: _holders(monitor, evidence, failed))

@@ -16,10 +16,12 @@ from accel_magic.model.cells import (
     Split,
     Usage,
 )
+from accel_magic.model.children import Child
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
+from accel_magic.monitor.children import numbered
 from accel_magic.monitor.numbering import hidden_id
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ class Entry:
     notes: tuple[str, ...] = ()
     split: Split | None = None
     peak_by: PeakBreakdown | None = None
+    children: tuple[Child, ...] = ()
 
     @property
     def instant(self) -> bool:
@@ -99,6 +102,7 @@ class Entry:
             self.notes,
             self.split,
             self.peak_by,
+            processes=numbered(self.children, ids),
         )
 
 

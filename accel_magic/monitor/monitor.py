@@ -275,6 +275,8 @@ class Monitor:
             ):  # a late one goes to the next cell
                 cell.holders_moved = True
                 self.hurry()
+            case protocol.Worked(serial, children), _ if serial in self._entries:
+                self._entries[serial].children = children
             case protocol.Counted(serial, before, after), _ if serial in self._entries:
                 self._entries[serial].host = levels.own_usage(before, after)
             case protocol.Filling(serial, survey), Running() as cell if serial == cell.serial:

@@ -1,10 +1,12 @@
-"""The watcher's last moments: it sees its kernel end, and leaves the post-mortem."""
+"""How the watcher sees a process end, and the post-mortem that it leaves for its kernel."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import select
+import signal
+import struct
 import subprocess
 import sys
 import time
@@ -12,14 +14,18 @@ from typing import NamedTuple
 
 import psutil
 
-from accel_magic.devices.procfs import stat_fields
+from accel_magic.devices.procfs import field, read_text, stat_fields
 
 if sys.platform == "win32":
     from accel_magic.devices import windows
 elif sys.platform == "darwin":
     from accel_magic.devices import macos
+else:
+    import fcntl
 
 _EXIT_CODE_FIELD = 49  # of /proc/PID/stat, counted from after the command's name
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+_PIDFD_INFO = struct.Struct("Q52xi")  # its mask, and its exit_code
 _LAST = (
     "import signal, sys; getattr(signal, 'alarm', int)(20); sys.path[:] = sys.argv[2:]; "
     "from accel_magic.cli import main; main(['last', sys.argv[1]])"
@@ -30,27 +36,56 @@ class Ending(NamedTuple):
     code: int | None = None  # the exit status, or a signal's number negated
     for_memory: bool = False  # macOS says that it killed it for that
 
+    @property
+    def signal_name(self) -> str | None:
+        if self.code is None or self.code >= 0:
+            return None
+        try:
+            return signal.Signals(-self.code).name
+        except ValueError:
+            return f"signal {-self.code}"
 
-def await_end(kernel_pid: int) -> Ending:
-    """The end of its pipe would not do: forked workers keep that open."""
+
+def await_end(pid: int) -> Ending:
+    """Of a process that is not our child. The end of a pipe would not do: forks keep that open."""
     try:
         if sys.platform == "win32":
-            return Ending(windows.await_exit(kernel_pid))
+            return Ending(windows.await_exit(pid))
         if sys.platform == "darwin":
-            status, for_memory = macos.await_exit(kernel_pid)
+            status, for_memory = macos.await_exit(pid)
             return Ending(_exit_code(status), for_memory)
-        select.select([os.pidfd_open(kernel_pid)], [], [])
+        with open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+            select.select([handle], [], [])
+            return _of_zombie(pid) or _of_collected(handle.fileno()) or Ending()
     except (AttributeError, OSError):
         with contextlib.suppress(psutil.Error):
-            kernel = psutil.Process(kernel_pid)
-            while kernel.is_running() and kernel.status() != psutil.STATUS_ZOMBIE:
+            process = psutil.Process(pid)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(0.5)
-    # Linux shows the status until the parent collects it. Sandboxes such as gVisor give 0 for it,
-    # and for the flags, whatever happened.
-    fields = stat_fields(kernel_pid)
-    if len(fields) > _EXIT_CODE_FIELD and fields[0] == "Z" and int(fields[6]):
-        return Ending(_exit_code(int(fields[_EXIT_CODE_FIELD])))
-    return Ending()
+    return _of_zombie(pid) or Ending()
+
+
+def _of_zombie(pid: int) -> Ending | None:
+    """Linux shows the status until the parent collects it."""
+    # It gives 0 for another user's process. So do sandboxes such as gVisor, and for the flags too.
+    user = field(read_text(f"/proc/{pid}/status"), "Uid:")
+    fields = stat_fields(pid)
+    if len(fields) > _EXIT_CODE_FIELD and fields[0] in ("Z", "X") and int(fields[6]):
+        status = int(fields[_EXIT_CODE_FIELD])
+        if status or (sys.platform == "linux" and os.getuid() in (0, user)):
+            return Ending(_exit_code(status))
+    return None
+
+
+def _of_collected(pidfd: int) -> Ending | None:
+    """From Linux 6.15, a descriptor that was opened in time keeps the status."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            answer = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+            given, status = _PIDFD_INFO.unpack(answer)
+            if given & _PIDFD_INFO_EXIT:
+                return Ending(_exit_code(status))
+    return None
 
 
 def _exit_code(wait_status: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 
 from accel_magic.devices import Source
 from accel_magic.model.device_id import DeviceId
@@ -25,6 +26,7 @@ class Poller:
         """`cpu_share` is how much of a core this device may cost during a cell."""
         self.source = source
         self.track = track
+        self.on_sample: Callable[[Timed], None] = lambda timed: None  # before the track has it
         self._cpu_share = cpu_share
         self._changed = threading.Condition()
         self._busy = False
@@ -128,7 +130,9 @@ class Poller:
         self._wall_s = self._sampled_at - started
         # Smoothed, since some systems count CPU time in ticks far longer than a call.
         self._cpu_s += (min(time.thread_time() - cpu_before, self._wall_s) - self._cpu_s) / 4
-        self.track.add(Timed(started, self._sampled_at, sample))
+        timed = Timed(started, self._sampled_at, sample)
+        self.on_sample(timed)
+        self.track.add(timed)
 
     def _describe(self) -> None:
         self._calling_since = time.monotonic()

@@ -19,6 +19,7 @@ from accel_magic.log import log_error
 from accel_magic.model.cells import INSTANT_S
 from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.watcher import protocol
+from accel_magic.watcher.children import ChildWatch
 from accel_magic.watcher.disk_watch import DiskWatch
 from accel_magic.watcher.edges import Edges
 from accel_magic.watcher.ending import await_end, print_post_mortem
@@ -56,6 +57,7 @@ class Watcher:
         self._host = Host(kernel_pid)
         self._edges = Edges(kernel_pid, self._send)
         self._disks = DiskWatch(self._host.tree, self._send)
+        self._children = ChildWatch(self._host.tree, self._send)
         self.memory_limit = MemoryLimitWatch(self._host, config, self._send)
         self._host_track = self._poll(self._host, _HOST_CPU_SHARE).track
         threading.Thread(target=self._follow_rss, daemon=True).start()
@@ -65,6 +67,7 @@ class Watcher:
         match message:
             case protocol.Begin():
                 self._edges.begin(message)
+                self._children.begin(message)
                 with self._marking:
                     self._running = message
                     for poller in self._pollers:
@@ -73,6 +76,7 @@ class Watcher:
                 self._busy.set()
             case protocol.End():
                 self._edges.end(message)
+                self._children.end(message)
                 self._busy.clear()
                 with self._marking:
                     began, self._running = self._running, None
@@ -115,6 +119,8 @@ class Watcher:
             case protocol.ReadUsage(closely):
                 tree = self._host.tree
                 value = read_usage(tree.kernel, tree.children(), closely) or False
+            case protocol.ListChildren():
+                value = self._children.living()
             case protocol.ReadDisks():
                 value = self._disks.answer(question)
             case protocol.CheckGuard():
@@ -150,6 +156,7 @@ class Watcher:
             lambda spans: self._send(protocol.Measured(source.key, spans)),
         )
         poller = Poller(source, track, cpu_share)
+        poller.on_sample = functools.partial(self._children.add, source.key)
         with self._marking:
             if self._running:
                 poller.begin(self._running.cell, self._running.at)
@@ -172,6 +179,7 @@ class Watcher:
         while self._busy.is_set() or self._busy.wait():
             level = last
             try:
+                self._children.follow(closely=self.memory_limit.guard is not None)
                 level, now = self._host.tree.resident_bytes(), time.monotonic()
                 if level != last:
                     self._host_track.add_kernel_level(now, level)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from accel_magic.devices.resident import OwnMemory
 from accel_magic.model.cells import Span
+from accel_magic.model.children import Child
 from accel_magic.model.disks import Place, Survey
 from accel_magic.model.machine import Machine
 from accel_magic.model.readings import Driver, Sample, Trace
@@ -162,7 +163,11 @@ class ReadUsage(NamedTuple):
     closely: bool
 
 
-Question = Settle | ReadDisks | Describe | Replay | CheckGuard | ReadUsage
+class ListChildren(NamedTuple):
+    """Answered with a `Child` for each living descendant, as of the last samples."""
+
+
+Question = ListChildren | Settle | ReadDisks | Describe | Replay | CheckGuard | ReadUsage
 
 
 class Ask(NamedTuple):
@@ -180,7 +185,16 @@ class Measured(NamedTuple):
     spans: dict[int, Span]  # by cell
 
 
+class Worked(NamedTuple):
+    """Comes before the host's span of that cell, and only if it had children. Cards are by UUID."""
+
+    cell: int
+    children: tuple[Child, ...]
+
+
 ToWatcher = (
     WatchDisks | WatcherConfig | Begin | CellState | End | SetHostLimit | SetGuard | DropGuard | Ask
 )
-ToKernel = Filling | Answer | Measured | Driver | HoldersWanted | Pressure | Counted | GuardEvent
+ToKernel = (
+    Worked | Filling | Answer | Measured | Driver | HoldersWanted | Pressure | Counted | GuardEvent
+)

@@ -10,7 +10,6 @@ import contextlib
 import errno
 import json
 import os
-import signal
 import sys
 import threading
 import time
@@ -93,7 +92,7 @@ class Recorder:
         now = time.monotonic()
         before = [count for at, count in self._kills if at < now - 1][-1:] or [self._kills[0][1]]
         death = {
-            "signal": _signal_name(-code) if code and code < 0 else None,
+            "signal": ending.signal_name,
             "exit_status": code if code and code > 0 else None,
             "oom_kills_before": before[0],
             "for_memory": ending.for_memory,
@@ -203,10 +202,3 @@ def _identity(pid: int) -> Any:
         return {"pid": pid, "started": psutil.Process(pid).create_time()}
     except psutil.Error:
         return {"pid": pid, "started": 0}
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

@@ -69,6 +69,7 @@ class AmdCard:
             utilization_pct=utilization,
             problem=_NOT_REPORTED if lost else None,
             total_bytes=self._node.total_bytes,
+            by_pid=share.by_pid,
         )
 
     def describe(self) -> DeviceStatus:

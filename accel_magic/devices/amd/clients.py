@@ -55,13 +55,13 @@ class Clients:
             _client(read_text(f), node) for f in found.fdinfos.get(node.render_node, ())
         )
         by_drm = sum(by_client.values())
-        by_kfd = [size for pid in found.computing if (size := self._held(pid, node)) is not None]
-        size = max(by_drm, sum(by_kfd))
+        by_kfd = {p: size for p in found.computing if (size := self._held(p, node)) is not None}
+        size = max(by_drm, sum(by_kfd.values()))
         # KFD does not always count what is in shared memory.
         counted = bool(by_kfd) and not node.card.unified
         if found.computing and not counted and size < _LESS_THAN_ANY_CONTEXT:
             return KernelShare(None, reason=_UNLISTED)
-        return KernelShare(size)
+        return KernelShare(size, by_pid=by_kfd if counted else {})
 
     def others(self, node: Node) -> tuple[Process, ...]:
         pids = (int(name) for name in names_in(f"{self._root}{KFD}/proc") if name.isdecimal())

@@ -139,6 +139,7 @@ class NvidiaCard:
             problem=None if memory.reason == _UNIFIED else memory.reason,
             total_bytes=memory.value.total if memory.value else None,
             throttle=self._throttle(),
+            by_pid=share.by_pid,
         )
 
     def describe(self) -> DeviceStatus:
