@@ -88,6 +88,11 @@ COMMANDS = {
         "Interrupt a cell before RAM runs out, or before a size such as `12GiB` or `90%`.",
         Argument("on|off|SIZE", many=True, suggestions=("on", "off")),
     ),
+    "attach": Command(
+        "Watch the workers of the Dask client in that variable, and any that join later.",
+        Argument("NAME"),
+    ),
+    "detach": Command("Stop watching the Dask cluster, and leave nothing on it."),
     "autoload": Command(
         "Load accel_magic at every kernel start.", Argument("on|off", lambda: ("on", "off"))
     ),

@@ -54,6 +54,11 @@ class Host:
     def limit_bytes(self) -> int:
         return self._limit()[1]
 
+    def limits(self) -> DeviceStatus:
+        """The part of its description that needs no reading."""
+        source, limit = self._limit()
+        return DeviceStatus(HOST, "Host RAM", limit, host=HostDetails(source, self._cores))
+
     def describe(self) -> DeviceStatus:
         self._read_limits()  # a container can be resized while it runs
         source, limit = self._limit()

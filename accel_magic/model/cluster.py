@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from accel_magic.model.cells import Usage
     from accel_magic.model.readings import DeviceStatus
-    from accel_magic.model.timeline import Lane
+    from accel_magic.model.timeline import Lane, Timeline
 
 
 class WorkerStatus(NamedTuple):
@@ -34,3 +34,15 @@ class WorkerLanes(NamedTuple):
     host: str | None  # None for a sum over several hosts
     lanes: "Sequence[Lane]"
     workers: int = 1
+
+
+class WorkerPast(NamedTuple):
+    """One worker process up to its end, or up to now."""
+
+    name: str
+    host: str
+    address: str
+    pid: int
+    devices: "tuple[DeviceStatus, ...]"  # as last sampled, with its RAM first
+    timeline: "Timeline"  # its last minute, with a lane for each device
+    ended: bool

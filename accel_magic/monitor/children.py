@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from accel_magic.devices.numbering import hidden_id
 from accel_magic.model.children import Child
 from accel_magic.model.readings import HOST
-from accel_magic.monitor.numbering import hidden_id
 
 
 def numbered(children: Iterable[Child], ids: Mapping[str, str]) -> tuple[Child, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from accel_magic.devices.numbering import hidden_id
 from accel_magic.model.cells import (
     INSTANT_S,
     NOT_SAMPLED,
@@ -22,9 +23,9 @@ from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
 from accel_magic.monitor.children import numbered
-from accel_magic.monitor.numbering import hidden_id
 
 if TYPE_CHECKING:
+    from accel_magic.model.cluster import WorkerUse
     from accel_magic.model.peak import PeakBreakdown
 
 _OUR_MAGICS = re.compile(r"(?:\s*%(?:accel|(?:re)?load_ext accel_magic)\b[^\n]*(?:\n|$))+\s*")
@@ -51,6 +52,7 @@ class Entry:
     notes: tuple[str, ...] = ()
     split: Split | None = None
     peak_by: PeakBreakdown | None = None
+    workers: Sequence[WorkerUse] = ()
     children: tuple[Child, ...] = ()
 
     @property
@@ -102,6 +104,7 @@ class Entry:
             self.notes,
             self.split,
             self.peak_by,
+            workers=self.workers,
             processes=numbered(self.children, ids),
         )
 

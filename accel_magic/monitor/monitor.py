@@ -8,8 +8,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
+from accel_magic.devices.numbering import Numbering
 from accel_magic.devices.resident import read_own_memory
 from accel_magic.frameworks import imported_names
 from accel_magic.frameworks.compiles import Compiles
@@ -23,7 +24,6 @@ from accel_magic.monitor import activity, levels, status
 from accel_magic.monitor.allocators import Allocators, CellAllocators
 from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
-from accel_magic.monitor.numbering import Numbering
 from accel_magic.monitor.running import Beat, Running
 from accel_magic.probes.places import places
 from accel_magic.probes.time_limit import platform_deadline
@@ -32,7 +32,12 @@ from accel_magic.program.operands import arrays_named
 from accel_magic.watcher import protocol
 from accel_magic.watcher.client import WatcherClient
 
+if TYPE_CHECKING:
+    from accel_magic.cluster.attachment import Cluster
+
+_WORKERS = "watching Dask's workers"
 _COMPILES = "counting compilations"
+_WORKER_COLUMNS = 120
 _STATUS_TIMEOUT_S, _DISKS_TIMEOUT_S = 2.0, 0.3
 
 
@@ -46,6 +51,7 @@ class Monitor:
         self.watcher = WatcherClient(self._on_news)
         self.allocators = Allocators(namespace, self.faults)
         self.running: Running | None = None
+        self.cluster: Cluster | None = None  # under `%accel attach`
         self.freed_at = 0.0  # when `%accel free` last ran
         self._namespace = namespace
         self.box_problem: str | None = None
@@ -81,6 +87,12 @@ class Monitor:
             beat.stop()
         self.compiles.detach()
         self.watcher.stop()
+        self.detach()
+
+    def detach(self) -> bool:
+        """Whether the cluster has confirmed it."""
+        cluster, self.cluster = self.cluster, None
+        return cluster is None or cluster.detach()
 
     def record_state(self, cell: Running, holders: list[dict[str, object]] | None) -> None:
         """Tells the black box where the cell is and, unless None, what it holds."""
@@ -118,6 +130,8 @@ class Monitor:
         self.watcher.begin(
             protocol.Begin(cell.serial, cell.started, execution_count, source, arrays)
         )
+        if self.cluster:
+            self.cluster.begin_cell(cell.started)
         if self._beat:
             self._beat.follow(cell)
 
@@ -134,6 +148,7 @@ class Monitor:
             execution_count, source, running.started, now - running.started, host, allocators
         )
         entry.ran_program = levels.ran_program(running.memory, memory, source)
+        entry.workers = self.cluster.end_cell(now) if self.cluster else ()
         self._entries[running.serial] = entry
         self._last_spans = {running.serial: {}}
         self.watcher.send(protocol.End(running.serial, now))
@@ -170,9 +185,11 @@ class Monitor:
             host = levels.own_usage(cell.memory, read_own_memory())
             elapsed = time.monotonic() - cell.started
             running = Entry(cell.execution_count, cell.source, cell.started, elapsed, host, {})
+            running.workers = cluster.running_cell() if (cluster := self.cluster) else ()
         assembled = activity.assemble(replayed, self.entries(), running, cards, ids)
         end = cell.expected_end if cell else None
         return assembled._replace(
+            timeline=self._with_workers(assembled.timeline),
             line=cell.line if cell else None,
             seconds_to_go=end - running.seconds if end and running else None,
             deadline=self.deadline,
@@ -187,12 +204,20 @@ class Monitor:
     def last_cell_timeline(self, entry: Entry) -> Timeline:
         cards = self._cards()
         (spans,) = self._last_spans.values()
-        return activity.cell_timeline(entry, dict(spans), cards, self._ids())
+        return self._with_workers(activity.cell_timeline(entry, dict(spans), cards, self._ids()))
+
+    def _with_workers(self, timeline: Timeline) -> Timeline:
+        if (cluster := self.cluster) is None:
+            return timeline
+        lanes = functools.partial(cluster.lanes, timeline.start, timeline.end, _WORKER_COLUMNS)
+        return timeline._replace(workers=self.faults.run(_WORKERS, lanes) or ())
 
     def status(self, timeout_s: float = _STATUS_TIMEOUT_S, *, on_demand: bool = True) -> Status:
         """`on_demand` adds the counters whose reading could start a runtime."""
         self._ensure_watcher()
         self.allocators.discover()
+        if self.cluster:
+            self.cluster.check_client()
         try:
             readings = self.watcher.describe(timeout_s)
             survey = self.watcher.disks(protocol.ReadDisks(places(), _DISKS_TIMEOUT_S))
@@ -214,6 +239,8 @@ class Monitor:
         self, readings: list[DeviceStatus], notes: list[str], *, on_demand: bool
     ) -> Status:
         problems = [*self.faults.messages.values(), *filter(None, [self.box_problem]), *notes]
+        cluster = self.cluster
+        problems += filter(None, [cluster.problem() if cluster else None])
         allocators = self.allocators.read()
         self._numbering.observe(allocators)
         allocators += self.allocators.read_on_demand(readings) if on_demand else []
@@ -223,7 +250,7 @@ class Monitor:
             allocators,
             self._numbering,
             [*self._happening(), *self.allocators.unseen(), *problems],
-        )._replace(deadline=self.deadline)
+        )._replace(deadline=self.deadline, workers=cluster.status() if cluster else ())
 
     def _happening(self) -> list[str]:
         """Another thread or a subshell can ask while a cell runs."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from accel_magic import frameworks
+from accel_magic.devices.numbering import Drivers, Numbering, hidden_id
 from accel_magic.devices.vendors import VENDORS
 from accel_magic.model.cells import cell_label
 from accel_magic.model.device_id import DeviceId
@@ -15,7 +16,6 @@ from accel_magic.model.speed import SPEED_CODES
 from accel_magic.model.timeline import Line
 from accel_magic.model.units import format_seconds
 from accel_magic.monitor.history import Entry
-from accel_magic.monitor.numbering import Drivers, Numbering, hidden_id
 from accel_magic.probes import installed
 
 _NO_DRIVER_FIGURES = "only the framework's own figures are read for this device"

@@ -26,6 +26,7 @@ from accel_magic.render.redaction import redact_cell
 from accel_magic.render.status import status_view
 from accel_magic.render.watch import static_view
 from accel_magic.render.who import who_view
+from accel_magic.shell.attach import attach, detach
 from accel_magic.shell.autoload import autoload
 from accel_magic.shell.files import write_file
 from accel_magic.shell.fit import fit
@@ -223,6 +224,14 @@ def _guard(extension: Extension, call: Namespace) -> None:
     extension.output.say(extension.hooks.guard.describe())
 
 
+def _attach(extension: Extension, call: Namespace) -> None:
+    attach(extension, call.argument)
+
+
+def _detach(extension: Extension, call: Namespace) -> None:
+    detach(extension)
+
+
 def _autoload(extension: Extension, call: Namespace) -> None:
     extension.output.say(autoload(extension.shell, call.argument))
 
@@ -235,6 +244,8 @@ def _on(extension: Extension, call: Namespace) -> None:
 def _off(extension: Extension, call: Namespace) -> None:
     extension.timeline_when_switched_off = _whole_run(extension)
     extension.close_live_view("accel_magic was switched off")
+    if extension.monitor.cluster:
+        detach(extension)
     extension.hooks.switch_off()
     extension.output.say("accel_magic is off. The history is kept, and `%accel on` starts again.")
 
@@ -269,6 +280,8 @@ _ACTIONS = {
     "free": _free,
     "fit": _fit,
     "guard": _guard,
+    "attach": _attach,
+    "detach": _detach,
     "autoload": _autoload,
     "on": _on,
     "off": _off,

@@ -35,6 +35,7 @@ from accel_magic.shell.output_capture import OutputCapture, flush_streams, with_
 from accel_magic.shell.profiling import REFUSAL, Profiling
 
 if TYPE_CHECKING:
+    from accel_magic.cluster.attachment import Cluster
     from accel_magic.shell.live import LiveView
 
 GREETING = "accel_magic is watching your cells. Try `%accel status`, or `%accel help`.\n"
@@ -219,8 +220,14 @@ class Hooks:
             run("charts", lambda: self._footers.show_chart(entry))
         else:
             run("footers", lambda: self._footers.show_if_earned(entry))
+        if (cluster := self._monitor.cluster) and not self.output.printed_data:
+            run("news of workers", lambda: self._say_news(cluster))
         if self.live_view:
             run("the live view", self.live_view.after_cell)
+
+    def _say_news(self, cluster: Cluster) -> None:
+        for line in () if self.output.clear_pending else cluster.news():
+            self.output.say(line)
 
     def _printed(self, entry: Entry) -> str:
         if native := self._black_box.end_cell():

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from accel_magic.devices.amd import Amd, card
+from accel_magic.devices.numbering import Numbering
 from accel_magic.devices.nvidia import Nvidia
 from accel_magic.model.readings import Build, Card, Driver
-from accel_magic.monitor.numbering import Numbering
 from tests.support.amd import APU, GIB, KFD, MIB, SCREEN_ONLY, AmdCards
 
 KERNEL, CHILD, OTHER = 4_194_001, 4_194_002, 4_194_003  # no real process has these

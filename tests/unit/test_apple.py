@@ -1,11 +1,11 @@
 import pytest
 
 from accel_magic.devices.apple import Apple, registry
+from accel_magic.devices.numbering import Numbering
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import HOST, Allocator, Counter, DeviceStatus
 from accel_magic.model.units import GIB
 from accel_magic.monitor import status
-from accel_magic.monitor.numbering import Numbering
 from tests.support.apple import Ioreg
 
 

@@ -8,7 +8,7 @@ LAYERS = [
     {"__init__", "__main__"},
     {"shell", "cli"},
     {"monitor", "arguments"},
-    {"trials"},
+    {"trials", "cluster"},
     {"program"},
     {"diagnose", "render", "watcher", "frameworks", "probes"},
     {"blackbox", "devices"},
@@ -22,6 +22,7 @@ ONLY_IN = {
     "traitlets": "shell",
     "jinja2": "render",
     "pynvml": "devices",
+    "distributed": "cluster",
 }
 NEVER = {"torch", "tensorflow", "jax", "torch_xla", "cupy", "mlx", "numpy"}
 
@@ -60,6 +61,7 @@ IMPORTED_ON_USE = {
     "accel_magic.render.peak",
     "accel_magic.render.timeline",
     "accel_magic.render.worker_cells",  # only with a cluster
+    "accel_magic.cluster.attachment",  # distributed
     "accel_magic.trials",  # each imports what it drives
     "accel_magic.render.html",  # jinja2
     "accel_magic.shell.live",  # ipywidgets

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from accel_magic.devices import Vendor, vendors
+from accel_magic.devices import Vendor, numbering, vendors
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import HOST, Card, DeviceStatus, Driver
-from accel_magic.monitor import numbering, status
+from accel_magic.monitor import status
 
 PACKAGE = Path(__file__).parents[2] / "accel_magic"
 VENDORS = ["nvidia", "nvml", "cuda", "amd", "rocm", "hip", "tpu", "apple", "mps"]

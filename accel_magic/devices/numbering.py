@@ -16,7 +16,8 @@ Drivers = Mapping[str, Driver]  # those that have answered, by vendor
 class Numbering:
     """A runtime reads its variables once, as it starts. Until then the numbers are provisional."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Variables = os.environ) -> None:
+        self._environment = environment
         self._at_start: dict[Kind, Variables] = {}
         self._uuids: dict[Kind, list[str]] = {}
         self._runtimes: set[str] = set()
@@ -27,7 +28,7 @@ class Numbering:
         for kind in {allocator.device_id.kind for allocator in allocators}:
             if kind not in self._at_start:
                 names = (name for v in VENDORS if v.kind == kind for name in v.selectors)
-                self._at_start[kind] = _now(names)
+                self._at_start[kind] = _chosen(self._environment, names)
             if not self._uuids.get(kind):
                 self._uuids[kind] = [
                     a.uuid for a in allocators if a.uuid and a.device_id.kind == kind
@@ -74,20 +75,19 @@ class Numbering:
                 settings = " and ".join(f"{name}={value!r}" for name, value in chosen.items())
                 yield f"No GPU: every card is hidden by {settings}."
             for name in vendor.selectors:
-                if os.environ.get(name) != chosen.get(name):
+                if self._environment.get(name) != chosen.get(name):
                     started = f"after {vendor.runtime} started"
                     yield f"{name} was changed {started}, which has no effect here."
             if visible and (doubt := vendor.doubt(driver.cards, chosen, uuids)):
                 yield doubt
 
     def _choice(self, vendor: Vendor) -> tuple[Variables, list[str]]:
-        source = self._at_start.get(vendor.kind, os.environ)
-        chosen = {name: source[name] for name in vendor.selectors if name in source}
-        return chosen, self._uuids.get(vendor.kind, [])
+        source = self._at_start.get(vendor.kind, self._environment)
+        return _chosen(source, vendor.selectors), self._uuids.get(vendor.kind, [])
 
 
-def _now(names: Iterable[str]) -> Variables:
-    return {name: os.environ[name] for name in names if name in os.environ}
+def _chosen(environment: Variables, names: Iterable[str]) -> Variables:
+    return {name: environment[name] for name in names if name in environment}
 
 
 def _awaited(vendor: Vendor) -> Driver:

@@ -1,0 +1,1 @@
+"""A Dask cluster's workers: sampled beside each one, and recorded in the kernel."""
