@@ -9,6 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from accel_magic.diagnose import excerpts, forecasts, index, rules, signs, text
+from accel_magic.diagnose.children import ranks
+from accel_magic.diagnose.children.advice import outside_the_kernel
+from accel_magic.diagnose.children.evidence import about_memory
+from accel_magic.diagnose.children.reports import Reports
 from accel_magic.diagnose.findings import Finding, word
 from accel_magic.diagnose.json_logs import unwrapped
 from accel_magic.diagnose.mentions import without_mentions
@@ -29,6 +33,9 @@ _SIGNS = [(rule, sign) for rule in RULES.values() for sign in rule.signs]
 _INDEX = index.Index(sign.anchor for _, sign in _SIGNS)
 _TRACEBACK = "Traceback (most recent call last)"
 _ONLY_A_RESTART = "every later CUDA call fails, and only a restart helps"
+_MEMORY = ("host-oom", "device-oom")
+_ECHOES = ("collective-failure", "process-died")
+_FIRST_RANK = -1  # the order of its text, which comes before all others
 
 
 class _Found(NamedTuple):
@@ -48,8 +55,10 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
     raised: dict[str, Rank] = {}
     broken_in: set[str] = set()
     unfulfilled: dict[str, _Found] = {}
+    reports, of_the_job = Reports(), None
     for order, evidence in enumerate(_in_pieces(chain)):
-        failure = evidence.failure
+        failure, of_the_job = evidence.failure, of_the_job or evidence
+        reports.add(failure)
         for hit in _hits(evidence):
             code = hit.match.finding.code
             if hit.sign.foresees and not forecasts.may_have_come_true(hit.sign, failure):
@@ -67,6 +76,18 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
     if any(found.hit.sign.rank is not Rank.WARNING for found in best.values()):
         best = unfulfilled | best  # something did go wrong
 
+    ends = reports.ends if best or (of_the_job and of_the_job.failure.ranks) else []
+    first = ranks.first_failure(ends, _is_echo)
+    if first and of_the_job:
+        of_the_rank = ranks.evidence_of(first, of_the_job)
+        own = _ranks_own(of_the_rank, best)
+        if first.is_hidden and first.end.traceback and not own:
+            hidden = ranks.hidden_error(first, of_the_rank)
+            return [ranks.naming(hidden, first, of_the_job.children)]
+        if own or first.end.traceback:
+            best = {code: found for code, found in best.items() if not _follows(found.hit)} | own
+            broken_in &= {"exception"}  # a rank's context has gone with it
+
     def precedence(found: _Found) -> tuple[bool, int, int, float]:
         # What was printed may have been dealt with, so it can explain only a vague exception.
         vague = raised.get(found.hit.match.finding.code, Rank.SYMPTOM) < Rank.ERROR
@@ -75,10 +96,16 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
     ranked = sorted(best.values(), key=precedence)
     ranked = [found for found in ranked if found.hit.sign.rank > Rank.SYMPTOM] or ranked[:1]
     by_code: dict[str, Finding] = {}  # a resolver may arrive at another message's code
-    for hit, evidence, _ in ranked:
+    for hit, evidence, order in ranked:
         finding = _resolved(hit.match, evidence)
+        if first and order == _FIRST_RANK:
+            finding = ranks.naming(finding, first, evidence.children)
+        elif not first and finding.code == "collective-failure":
+            finding = ranks.without_a_cause(finding, ends)
         by_code.setdefault(finding.code, finding)
     findings = list(by_code.values())
+    if not findings:
+        return []
     # A library that fails in this kernel just after a printed assertion shares its context.
     if "exception" in broken_in or (broken_in and "library-init-failed" in raised):
         findings[0] = _needing_restart(findings[0], f"restart the kernel: {_ONLY_A_RESTART}")
@@ -97,7 +124,39 @@ def diagnose_stream(chunks: Iterable[str]) -> list[Diagnosis]:
     return diagnose(Evidence(Failure(piece)) for piece in text.in_pieces(chunks))
 
 
+def _is_echo(printed: str) -> bool:
+    """Whether its only trouble is that other ranks did not answer."""
+    hits = [hit for hit in _hits(Evidence(Failure(printed))) if hit.sign.rank >= Rank.WEAK]
+    weak = (hit.sign.rank is Rank.WEAK and hit.match.finding.code in _ECHOES for hit in hits)
+    return bool(hits) and all(weak)
+
+
+def _follows(hit: Hit) -> bool:
+    """Whether one rank's failure may be all that is behind it."""
+    is_vague = hit.sign.rank < Rank.ERROR
+    return is_vague and (hit.match.finding.code in _ECHOES or not hit.match.certain)
+
+
+def _ranks_own(rank: Evidence, of_the_job: dict[str, _Found]) -> dict[str, _Found]:
+    """The whole job's text may say more of the same trouble, as a device's assertion does."""
+    hits: dict[str, list[Hit]] = {}
+    for hit in _hits(rank):
+        if hit.sign.rank is not Rank.WARNING:
+            hits.setdefault(hit.match.finding.code, []).append(hit)
+    for code in hits.keys() & of_the_job.keys():
+        hits[code].append(of_the_job[code].hit)
+    return {code: _Found(max(each, key=_worth), rank, _FIRST_RANK) for code, each in hits.items()}
+
+
 def _resolved(match: Match, evidence: Evidence) -> Finding:
+    if match.finding.code in _MEMORY:
+        evidence = about_memory(evidence, was_killed=not match.certain)
+    located = replace(match.finding, location=evidence.failure.location)
+    finding = _by_its_rule(match._replace(finding=located), evidence)
+    return outside_the_kernel(finding) if evidence.failure.in_child else finding
+
+
+def _by_its_rule(match: Match, evidence: Evidence) -> Finding:
     if evidence.system is None:
         failure = replace(evidence.failure, system=system_of(evidence.failure.text))
         evidence = replace(evidence, failure=failure)

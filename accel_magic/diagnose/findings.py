@@ -26,6 +26,7 @@ class FixKind(Enum):
     NO_GRAD = auto()
     RELEASE = auto()  # `del`
     FREE = auto()  # `%accel free`
+    FEWER_WORKERS = auto()
     MORE_RAM = auto()  # a larger page file
     # The set-up.
     INSTALL = auto()  # or a change of the library path
@@ -33,6 +34,7 @@ class FixKind(Enum):
     NEWER_BUILD = auto()
     OLDER_BUILD = auto()
     DOCTOR = auto()
+    FIND_THE_LINE = auto()  # of a crash
     # Where things are.
     MOVE = auto()  # a stray tensor or model
     MAP_LOCATION = auto()

@@ -64,7 +64,7 @@ def workload_of(evidence: Evidence) -> Workload:
     failure = evidence.failure
     if evidence.workload:
         return evidence.workload
-    text = _last_traceback(failure.text)
+    text = last_traceback(failure.text)
     line = failure.location.source if failure.location else text
     workload = from_calls(failure.calls or _calls_in(text), line)
     return workload._replace(keeps_graphs=False) if failure.gradients_off else workload
@@ -135,7 +135,7 @@ def _phase(calls: Sequence[Call], functions: set[str], library: Library) -> Phas
     return "forward" if in_model and functions & _TRAINING else None
 
 
-def _last_traceback(text: str) -> str:
+def last_traceback(text: str) -> str:
     """The one that ends in the first error about memory."""
     if _START not in text and 'File "' not in text:
         return ""

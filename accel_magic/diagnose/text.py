@@ -50,6 +50,10 @@ def cleaned(text: str) -> tuple[str, str]:
     return raw, _PREFIXES.sub("\n", raw)
 
 
+def without_prefixes(text: str) -> str:
+    return _PREFIXES.sub("\n", f"\n{text}")
+
+
 def squeeze(text: str) -> bytes:
     """Without white space, so that a wrapped line hides no anchor."""
     return text.encode(errors="replace").translate(None, b" \t\n\v\f")

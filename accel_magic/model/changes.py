@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from accel_magic.model.workload import Batch, Library
+from accel_magic.model.workload import Batch, Library, Setting
 
 FEWER_DIGITS = "That keeps about 7 digits, where float64 keeps 16."
 
@@ -77,6 +77,11 @@ class Move(NamedTuple):
     depth: int  # frames above the failing one
 
 
+class FewerWorkers(NamedTuple):
+    setting: Setting
+    number: int
+
+
 class UsersChoice(NamedTuple):
     """No change can be made for them."""
 
@@ -95,6 +100,7 @@ Change = (
     | SparseEncoder
     | KeepSparse
     | Move
+    | FewerWorkers
     | UsersChoice
 )
 

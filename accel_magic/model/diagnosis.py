@@ -1,6 +1,6 @@
 """What the rules are given, and what they give back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from accel_magic.model.changes import Change
     from accel_magic.model.checked import Checked
     from accel_magic.model.children import Child
+    from accel_magic.model.ranks import RankEnd
     from accel_magic.model.workload import Workload
 Ending = Literal["finished", "failed", "interrupted"]
 
@@ -68,6 +69,9 @@ class Failure:
     files: tuple[str, ...] = ()  # of its traceback
     system: System | None = None  # as its paths show; the engine fills it in
     ending: Ending | None = None  # of the cell that printed it
+    remote: str = ""  # the worker's traceback that a pool attached to it
+    ranks: "tuple[RankEnd, ...]" = ()  # as the launcher that raised it knows them
+    in_child: bool = False  # it is another process's; the engine fills it in
 
 
 class Handover(NamedTuple):
@@ -109,6 +113,8 @@ class Evidence:
     checkpoint_limit: int | None = None  # the Trainer's, where a cell sets one
     frees_first: bool = False  # the failed cell itself ran `%accel free`
     children: "tuple[Child, ...]" = ()  # the failed cell's
+    cells: Sequence[str] = ()  # every source so far, by number, if the last is the failed one
+    lines: Mapping[tuple[str, int], Line] = field(default_factory=dict)  # that its text names
 
     @property
     def system(self) -> System | None:

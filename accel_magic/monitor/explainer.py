@@ -24,6 +24,8 @@ from accel_magic.program.checked import read_checked
 from accel_magic.program.handover import read_handover
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.origins import names_used
+from accel_magic.program.ranks import quoted_lines
+from accel_magic.program.source import FindCellLine
 from accel_magic.program.targets import read_targets
 from accel_magic.program.workload import read_workload
 from accel_magic.watcher.protocol import ReadDisks
@@ -41,6 +43,7 @@ class FailedCell(NamedTuple):
     sources: Sequence[str]  # of every cell so far
     growth: Growth | None
     error: BaseException | None
+    find_cell_line: FindCellLine
 
 
 def explain(monitor: Monitor, failures: Sequence[Failure], failed: FailedCell) -> list[Diagnosis]:
@@ -75,6 +78,8 @@ def _evidence(
     records = monitor.history()
     usages = records[-1].devices if failed.entry else {}
 
+    is_last = failed.entry and failed.entry.execution_count == len(failed.sources) - 1
+
     def still_keeps(cell: Entry) -> bool:
         freed_since = cell.failed and cell.started < monitor.freed_at
         return cell.kept_much and cell is not failed.entry and not freed_since
@@ -89,6 +94,8 @@ def _evidence(
         host_peak_bytes=usages[HOST].memory.peak_bytes if usages else None,
         oom_killed=bool(failed.entry and failed.entry.oom_killed),
         growth=failed.growth,
+        cells=failed.sources if is_last else (),
+        lines=quoted_lines(failures, failed.find_cell_line),
         frees_first=bool(failed.entry and failed.entry.started < monitor.freed_at),
         children=records[-1].processes if failed.entry else (),
     )

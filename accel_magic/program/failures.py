@@ -7,11 +7,13 @@ import re
 import subprocess
 import traceback
 from types import FrameType
+from typing import TypeGuard
 
 from accel_magic.frameworks import imported, owner_of
 from accel_magic.model.diagnosis import Call, Failure, Location, Placement
 from accel_magic.program.frames import library_variables, visible_variables
 from accel_magic.program.placements import placements
+from accel_magic.program.ranks import read_ranks
 from accel_magic.program.source import FindCellLine, cells_line, lines_of, users_line
 from accel_magic.program.stacks import calls_of, is_library, module_of
 
@@ -42,6 +44,8 @@ def failures_of(error: BaseException, find_cell_line: FindCellLine | None = None
                 _placements(link),
                 framework=_framework(link),
                 files=_files(link),
+                remote=_text(link.__cause__) if _is_remote(link.__cause__) else "",
+                ranks=read_ranks(link),
             )
         )
     return failures[::-1]
@@ -53,8 +57,7 @@ def chain_of(error: BaseException) -> list[BaseException]:
     pending = [error]
     while pending and len(chain) < _MOST_EXCEPTIONS:
         link = pending.pop()
-        # A process pool attaches the text of the worker's traceback as a cause. It is no error.
-        if any(link is seen for seen in chain) or type(link).__name__.endswith("RemoteTraceback"):
+        if any(link is seen for seen in chain) or _is_remote(link):
             continue
         chain.append(link)
         if any(kind.__name__ == "BaseExceptionGroup" for kind in type(link).__mro__):
@@ -64,6 +67,11 @@ def chain_of(error: BaseException) -> list[BaseException]:
         elif link.__context__ is not None and not link.__suppress_context__:
             pending.append(link.__context__)
     return chain
+
+
+def _is_remote(link: BaseException | None) -> TypeGuard[BaseException]:
+    """A process pool attaches the text of the worker's traceback as a cause. It is no error."""
+    return type(link).__name__.endswith("RemoteTraceback")
 
 
 def frames_behind(error: BaseException) -> list[tuple[FrameType, int]]:

@@ -106,11 +106,9 @@ class Errors:
             return []
         from accel_magic.monitor.explainer import FailedCell, explain  # the rules
 
-        diagnoses = explain(
-            self._monitor,
-            failures,
-            FailedCell(cell, self.roots, self._shell.history_manager.input_hist_raw, growth, error),
-        )
+        sources = self._shell.history_manager.input_hist_raw
+        failed = FailedCell(cell, self.roots, sources, growth, error, self.find_cell_line)
+        diagnoses = explain(self._monitor, failures, failed)
         if not diagnoses:
             return []
         self._explained = self._examined = _last_error_identity()

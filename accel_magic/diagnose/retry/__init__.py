@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Container, Sequence
 
 from accel_magic.diagnose.memory.workloads.batches import dividing
-from accel_magic.diagnose.retry import arrays, batches, devices, gradients
+from accel_magic.diagnose.retry import arrays, batches, devices, gradients, workers
 from accel_magic.diagnose.retry.cells import NoRetry as NoRetry
 from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.diagnose.retry.notebook import Notebook
@@ -90,4 +90,6 @@ def _make(draft: Draft, change: Change) -> str:
             return arrays.keep_sparse(draft)
         case changes.Move():
             return devices.move(draft, change)
+        case changes.FewerWorkers():
+            return workers.fewer_workers(draft, change)
     raise NoRetry(change.reason)

@@ -26,7 +26,7 @@ def smaller_batch(draft: Draft, change: SmallerBatch, *, anew: bool = False) -> 
     """`anew` works from the objects as they are, and not from the statements that made them."""
     batch, size, setting = change.batch, change.size, change.batch.setting
     if setting and setting.is_variable:
-        _set_variable(draft, setting, size)
+        set_variable(draft, setting, size)
     if anew and setting and setting.field and setting.owner and not batch.loader:
         _set_field(draft, setting, size)
     elif anew:
@@ -34,7 +34,7 @@ def smaller_batch(draft: Draft, change: SmallerBatch, *, anew: bool = False) -> 
     elif setting is None:
         _add_keyword(draft, change)
     elif not setting.is_variable:
-        _set_argument(draft, setting, size)
+        set_argument(draft, setting, size)
     if change.optimizer and change.optimizer in names.reads(draft.notebook.failed.tree):
         draft.opening.append(f"{change.optimizer}.zero_grad()  # the failed step left gradients")
     summary = f"Batch size {size:,} in place of {batch.size:,}"
@@ -56,7 +56,7 @@ def smaller_batch(draft: Draft, change: SmallerBatch, *, anew: bool = False) -> 
     )
 
 
-def _set_variable(draft: Draft, setting: Setting, size: int) -> None:
+def set_variable(draft: Draft, setting: Setting, size: int) -> None:
     notebook, failed = draft.notebook, draft.notebook.failed
     draft.variable = variable = ast.parse(setting.name, mode="eval").body
     root, field = names.root_of(variable), field_of(variable)
@@ -98,7 +98,7 @@ def _values_of(statement: Statement, field: object) -> list[ast.expr]:
     return [value for name, value in pairs if name == field and value]
 
 
-def _set_argument(draft: Draft, setting: Setting, size: int) -> None:
+def set_argument(draft: Draft, setting: Setting, size: int) -> None:
     if setting.site is None:
         raise NoRetry("the place that sets the batch size was not found")
     cell = draft.notebook.cell(setting.site.cell)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from accel_magic.diagnose.children.advice import with_workers
 from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.memory.conclusion import conclude
 from accel_magic.diagnose.memory.shortage import Shortage
@@ -52,7 +53,7 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
             findings=(*finding.findings, held),
             fixes=("restart the kernel, and run the script before anything here uses the GPU",),
         )
-    return finding
+    return with_workers(finding, evidence, device)
 
 
 def _device(match: Match, evidence: Evidence) -> DeviceId:

@@ -1,6 +1,6 @@
 """Processes that were stopped from outside, because RAM ran out."""
 
-from accel_magic.diagnose.findings import Advice
+from accel_magic.diagnose.findings import Advice, Fix, FixKind
 from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.wordings import JOB, TASK, ZSH, reported, translated
@@ -8,9 +8,12 @@ from accel_magic.diagnose.wordings import JOB, TASK, ZSH, reported, translated
 _USE_LESS = (
     "keep data in its narrowest dtype (`images / 255` makes float64), and convert a batch at a"
     " time",
-    "load the data a piece at a time, and `del` what you no longer need",
+    Fix(FixKind.RELEASE, "load the data a piece at a time, and `del` what you no longer need"),
 )
-_FEWER_WORKERS = "use fewer worker processes (`num_workers`, `n_jobs`): each needs RAM of its own"
+_FEWER_WORKERS = Fix(
+    FixKind.FEWER_WORKERS,
+    "use fewer worker processes (`num_workers`, `n_jobs`): each needs RAM of its own",
+)
 _USUAL = (*_USE_LESS, _FEWER_WORKERS)
 _SLURM = (
     own_machine(

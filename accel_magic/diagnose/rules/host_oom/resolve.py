@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from accel_magic.diagnose.children.advice import with_workers
 from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.memory.conclusion import conclude
 from accel_magic.diagnose.memory.host import (
@@ -30,7 +31,8 @@ _RAISE_LIMIT = "raise `ulimit -v` (or the job's virtual memory limit): the RAM h
 
 def resolve(match: Match, evidence: Evidence) -> Finding:
     if not match.certain:
-        return _after_a_kill(match.finding, evidence)
+        finding = _after_a_kill(match.finding, evidence)
+        return with_workers(finding, evidence, HOST) if finding.code == "host-oom" else finding
     host, requested = evidence.devices.get(HOST), match.finding.size("requested")
     room = room_left(host, requested)
     if isinstance(match.refusal, HostRefusal):
@@ -46,7 +48,7 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
         return replace(finding, findings=findings, fixes=(LARGER_PAGING_FILE, *finding.fixes))
     if room and room.is_address_space:
         return replace(finding, fixes=(*finding.fixes, _RAISE_LIMIT))
-    return with_other_limit(finding, host)
+    return with_other_limit(with_workers(finding, evidence, HOST), host)
 
 
 def _after_a_kill(finding: Finding, evidence: Evidence) -> Finding:
@@ -65,6 +67,7 @@ def _after_a_kill(finding: Finding, evidence: Evidence) -> Finding:
     return Finding(
         "process-died",
         "a process was killed, and RAM does not look like the reason",
+        location=finding.location,
         findings=(
             f"This cell peaked at about {format_bytes(peak)} of {format_bytes(host.total_bytes)}.",
         ),

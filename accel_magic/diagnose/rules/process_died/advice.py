@@ -1,12 +1,13 @@
 """Titles and fixes that the signs share."""
 
-from accel_magic.diagnose.findings import Advice, doctor
+from accel_magic.diagnose.findings import Advice, Fix, FixKind, doctor
 from accel_magic.diagnose.needs import LINUX, needing, own_machine
 from accel_magic.diagnose.rule import Rank, Sign
 
 DOCTOR = doctor("run `%accel doctor`: libraries that do not match each other are a common cause")
-FIND_THE_LINE = (
-    "run the code as a script with `python -X faulthandler`, which shows the line that crashed"
+FIND_THE_LINE = Fix(
+    FixKind.FIND_THE_LINE,
+    "run the code as a script with `python -X faulthandler`, which shows the line that crashed",
 )
 CHECK_RAM = "check with `%accel status` whether RAM is nearly full"
 CRASH = "the process crashed in native code, and the message does not say why"
