@@ -83,7 +83,7 @@ class Descendant:
         fields = rest.split()
         if self.forked and not _is_forked(self.process.pid, fields):
             self.forked, self.inherited_bytes, self.born_with_bytes = False, 0, 0
-        if fields:
+        if sys.platform == "linux" and fields:
             self.cpu_s = sum(map(int, fields[_CPU_FIELDS])) / os.sysconf("SC_CLK_TCK")
         else:
             self.cpu_s = sum(self.process.cpu_times()[:4])
@@ -178,11 +178,6 @@ class ProcessTree:
         if sys.platform == "linux" and children and (busy or changed):
             self._start_weighing(_WEIGHING_ADVANCE_S if changed else 0)
 
-    def started_since(self, unix_time: float) -> dict[psutil.Process, int]:
-        """The descendants that are no older than that, with the memory that each adds."""
-        since = time.monotonic() - (time.time() - unix_time) - 0.015
-        return {c.process: c.added_bytes for c in self.descendants() if c.started_at >= since}
-
     def descendants(self) -> list[Descendant]:
         """As of the last `refresh`."""
         return list(self._children.values())
@@ -252,6 +247,14 @@ def apportion(added_bytes: int, weights: Sequence[Weight]) -> list[int]:
     if rest <= 0 or not all_shared:
         return [added_bytes * weight.own_bytes // (owned or 1) for weight in weights]
     return [w.own_bytes + rest * s // all_shared for w, s in zip(weights, shared, strict=True)]
+
+
+def lives(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        # Linux calls it a zombie as soon as its first thread has ended.
+        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not ended
+    return False
 
 
 def descends_from(pid: int, ancestor: int) -> bool:

@@ -21,6 +21,7 @@ _RANK_THREADS = ("pt_gloo_runloop", "pt_nccl_watchdg")
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK")
 _INTERPRETER = re.compile(r"python[\d.]*w?|(?:ba|da|z)?sh|Rscript|node|julia", re.I)
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
+_CODE_FOLLOWS = re.compile(r"-[A-Za-z]*[ceps]|-c.*|--eval.*|--print.*", re.S)
 _TAKE_A_VALUE = ("-W", "-X", "-o")
 
 
@@ -77,8 +78,8 @@ def short_command(words: Sequence[str]) -> str:
         for before, word in itertools.pairwise(words):
             if before == "-m":
                 return f"{program} -m {_name(word)}"
-            if re.fullmatch(r"-[A-Za-z]*[ceps]|-c.*|--eval.*|--print.*|-", word, re.S):
-                return f"{program} {word[:2]}"  # the code itself follows
+            if word == "-" or _CODE_FOLLOWS.fullmatch(word):
+                break
             if not word.startswith("-") and before not in _TAKE_A_VALUE:
                 return f"{program} {_name(word)}"
     return program

@@ -1,9 +1,18 @@
 """The processes that worked for a cell."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 Role = Literal["loader", "pool", "rank", "program"]
+_NOUNS = {
+    "loader": "loader worker",
+    "pool": "pool worker",
+    "rank": "rank",
+    "program": "program",
+    None: "worker",
+}
+_MOST_RANKS_NAMED = 4
 
 
 class Child(NamedTuple):
@@ -24,3 +33,36 @@ class Child(NamedTuple):
     @property
     def failed(self) -> bool:
         return bool(self.exit_status or self.signal)
+
+
+def count(group: Sequence[Child]) -> int:
+    return sum(child.alike for child in group)
+
+
+def grouped(children: Sequence[Child], most: int) -> list[list[Child]]:
+    """Those that are alike together: failures in their order, then the largest, then the rest."""
+    groups: dict[object, list[Child]] = {}
+    for child in children:
+        ending = child.ended_at is None, child.exit_status, child.signal
+        groups.setdefault((child.role, child.command, ending), []).append(child)
+
+    def order(group: list[Child]) -> tuple[float, int]:
+        failed_at = min((c.ended_at or 0 for c in group if c.failed), default=math.inf)
+        return failed_at, -sum(size for child in group for size in child.peak_bytes.values())
+
+    ordered = sorted(groups.values(), key=order)
+    if len(ordered) > most:
+        ordered[most - 1 :] = [[child for group in ordered[most - 1 :] for child in group]]
+    return ordered
+
+
+def title(group: Sequence[Child]) -> str:
+    """Such as "rank 1" or "4 loader workers"."""
+    first, number = group[0], count(group)
+    if any((child.role, child.command) != (first.role, first.command) for child in group):
+        return f"{number:,} other processes"
+    ranks = sorted(child.rank for child in group if child.rank is not None)
+    if len(set(ranks)) == number <= _MOST_RANKS_NAMED:
+        return f"rank{'s' * (number > 1)} {', '.join(map(str, ranks))}"
+    noun = _NOUNS[first.role]
+    return f"{number:,} {noun}s" if number > 1 else f"{noun} (pid {first.pid})"

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from accel_magic.model.units import format_bytes
 
-HolderKind = Literal["variable", "traceback", "output", "unaccounted"]
+HolderKind = Literal["variable", "traceback", "output", "process", "unaccounted"]
 Form = Literal["array", "table", "model", "optimizer", "container", "figures", "object"]
 TRACEBACK = "traceback"
 EXACT_IN_FLOAT32 = 2**24  # above that it skips whole numbers

@@ -10,6 +10,7 @@ from accel_magic.model.machine import Machine
 from accel_magic.model.progress import Deadline
 
 if TYPE_CHECKING:
+    from accel_magic.model.children import Child
     from accel_magic.model.cluster import WorkerStatus
 
 HOST = DeviceId("host")
@@ -169,3 +170,4 @@ class Status(NamedTuple):
     disks: tuple[Disk, ...] = ()
     deadline: Deadline | None = None
     workers: "tuple[WorkerStatus, ...]" = ()
+    processes: "tuple[Child, ...]" = ()  # the kernel's living descendants

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import os
+import signal
+from collections.abc import Iterable, Mapping, Sequence
 
 from accel_magic.devices.numbering import hidden_id
-from accel_magic.model.children import Child
+from accel_magic.model.children import Child, count, grouped, title
+from accel_magic.model.holders import Holder
 from accel_magic.model.readings import HOST
+from accel_magic.model.units import MIB, format_bytes
+
+_MOST_HOLDERS = 6
 
 
 def numbered(children: Iterable[Child], ids: Mapping[str, str]) -> tuple[Child, ...]:
@@ -22,3 +28,33 @@ def numbered(children: Iterable[Child], ids: Mapping[str, str]) -> tuple[Child, 
         child._replace(peak_bytes=by_id(child.peak_bytes), last_bytes=by_id(child.last_bytes))
         for child in children
     )
+
+
+def with_command_code(children: Sequence[Child], code: int | None) -> Sequence[Child]:
+    """Gives a `!command` its status, where the system did not keep that for the watcher."""
+    if code is None:
+        return children
+    ended = [c for c in children if c.parent_pid == os.getpid() and c.ended_at is not None]
+    if len(ended) != 1 or ended[0].signal or ended[0].exit_status is not None:
+        return children
+    # IPython negates a signal's number, and takes any status over 128 for one, as shells do.
+    if name := next((known.name for known in signal.Signals if known == -code), None):
+        command = ended[0]._replace(signal=name)
+    else:
+        command = ended[0]._replace(exit_status=code if code >= 0 else 128 - code)
+    return [command if child is ended[0] else child for child in children]
+
+
+def as_holders(children: Sequence[Child]) -> list[Holder]:
+    """A row for each kind of living child, on each device where it holds memory."""
+    rows = []
+    for device in {device for child in children for device in child.last_bytes}:
+        there = [child for child in children if child.last_bytes.get(device)]
+        for group in grouped(there, _MOST_HOLDERS):
+            sizes = [child.last_bytes[device] for child in group]
+            commands = {child.command for child in group}
+            what = "child process" if count(group) == 1 else "child processes"
+            what += f", `{commands.pop()}`" if len(commands) == 1 else ""
+            what += f", up to {format_bytes(max(sizes))} each" if sizes[1:] else ""
+            rows.append(Holder(title(group), device, sum(sizes), what, "process"))
+    return [row for row in rows if row.bytes >= MIB]

@@ -22,7 +22,7 @@ from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
-from accel_magic.monitor.children import numbered
+from accel_magic.monitor.children import numbered, with_command_code
 
 if TYPE_CHECKING:
     from accel_magic.model.cluster import WorkerUse
@@ -54,6 +54,7 @@ class Entry:
     peak_by: PeakBreakdown | None = None
     workers: Sequence[WorkerUse] = ()
     children: tuple[Child, ...] = ()
+    command_code: int | None = None  # IPython's `_exit_code`, if the cell was one `!command`
 
     @property
     def instant(self) -> bool:
@@ -105,7 +106,7 @@ class Entry:
             self.split,
             self.peak_by,
             workers=self.workers,
-            processes=numbered(self.children, ids),
+            processes=numbered(with_command_code(self.children, self.command_code), ids),
         )
 
 

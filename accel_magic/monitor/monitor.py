@@ -22,6 +22,7 @@ from accel_magic.model.readings import HOST, Allocator, Card, DeviceStatus, Stat
 from accel_magic.model.timeline import Activity, Lane, Timeline
 from accel_magic.monitor import activity, levels, status
 from accel_magic.monitor.allocators import Allocators, CellAllocators
+from accel_magic.monitor.children import numbered
 from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
 from accel_magic.monitor.running import Beat, Running
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 _WORKERS = "watching Dask's workers"
 _COMPILES = "counting compilations"
 _WORKER_COLUMNS = 120
-_STATUS_TIMEOUT_S, _DISKS_TIMEOUT_S = 2.0, 0.3
+_STATUS_TIMEOUT_S, _DISKS_TIMEOUT_S, _CHILDREN_TIMEOUT_S = 2.0, 0.3, 0.3
 
 
 class Monitor:
@@ -220,6 +221,7 @@ class Monitor:
             self.cluster.check_client()
         try:
             readings = self.watcher.describe(timeout_s)
+            children = self.watcher.children(_CHILDREN_TIMEOUT_S)
             survey = self.watcher.disks(protocol.ReadDisks(places(), _DISKS_TIMEOUT_S))
         finally:
             if not self.watching:
@@ -228,7 +230,8 @@ class Monitor:
             silent = "The watcher process did not answer, so only the host was read."
             return self._status_of([self._host_without_watcher()], [silent], on_demand=on_demand)
         disks = status.disks_in_use(survey.disks) if survey else ()
-        return self._status_of(readings, [], on_demand=on_demand)._replace(disks=disks)
+        found = self._status_of(readings, [], on_demand=on_demand)
+        return found._replace(disks=disks, processes=numbered(children, self._ids()))
 
     def read_status(self, timeout_s: float) -> Status:
         """From the watcher as it is, and from nothing else. Safe on any thread."""

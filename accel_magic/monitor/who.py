@@ -10,6 +10,7 @@ from accel_magic.devices.resident import read_own_memory, unreclaimable_bytes
 from accel_magic.model.holders import Holder, Holders
 from accel_magic.model.readings import HOST, DeviceStatus
 from accel_magic.model.units import KIB, MIB
+from accel_magic.monitor.children import as_holders
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.program.holders import count
 from accel_magic.program.holders.roots import Root
@@ -67,12 +68,12 @@ def _with_unsized(found: Holders, monitor: Monitor) -> Holders:
 
 def who(monitor: Monitor, roots: Iterable[Root]) -> Holders:
     """The holders, and after them what is not accounted for."""
-    devices = monitor.status(_STATUS_TIMEOUT_S).devices
+    status = monitor.status(_STATUS_TIMEOUT_S)
     own = read_own_memory()  # before our own records add to it
     found = holders(monitor, roots, _BUDGET_S)
-    rows = list(found.holders)
+    rows = [*found.holders, *as_holders(status.processes)]
     rest = []
-    for device in devices:
+    for device in status.devices:
         level = own.resident_bytes if device.id == HOST and own.complete else _level(device)
         if level:
             rows = _within(rows, device.id, level)
@@ -101,5 +102,5 @@ def _within(rows: Sequence[Holder], device: str, level: int) -> list[Holder]:
 
 def _rest(device: DeviceStatus) -> str:
     if device.id == HOST:
-        return "Python, libraries and what they keep in C, mapped files, and child processes"
+        return "Python, libraries and what they keep in C, and mapped files"
     return "the framework's cache or pool, its context, and what no name leads to"

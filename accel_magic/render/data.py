@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from accel_magic.model.cells import AllocatorUse, CellRecord, Split, Usage
+from accel_magic.model.children import Child
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder
 from accel_magic.model.readings import HOST, DeviceStatus, Status
@@ -53,6 +54,7 @@ def status_json(status: Status) -> Json:
             {"path": disk.path, "total_bytes": disk.total_bytes, "free_bytes": disk.free_bytes}
             for disk in status.disks
         ],
+        "processes": [_child(child) for child in status.processes],
         "workers": [
             worker._asdict() | {"devices": [_device(device) for device in worker.devices]}
             for worker in status.workers
@@ -116,6 +118,7 @@ def cell_json(record: CellRecord, *, with_source: bool = True) -> Json:
         "seconds": round(record.seconds, 6),
         "failed": record.failed,
         "devices": {str(device): _usage(usage) for device, usage in record.devices.items()},
+        "processes": [_child(child) for child in record.processes],
         "workers": [
             worker._asdict() | {"devices": {str(d): _usage(u) for d, u in worker.devices.items()}}
             for worker in record.workers
@@ -124,6 +127,21 @@ def cell_json(record: CellRecord, *, with_source: bool = True) -> Json:
         "notes": list(record.notes),
         "split": record.split and _split(record.split),
         "peak_by": record.peak_by and _peak_by(record.peak_by, with_source),
+    }
+
+
+def _child(child: Child) -> Json:
+    return {
+        "pid": child.pid,
+        "command": child.command or None,
+        "role": child.role,
+        "rank": child.rank,
+        "peak_bytes": {str(device): size for device, size in child.peak_bytes.items()},
+        "last_bytes": {str(device): size for device, size in child.last_bytes.items()},
+        "running": child.ended_at is None,
+        "exit_status": child.exit_status,
+        "signal": child.signal,
+        "alike": child.alike,
     }
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accel_magic.model.cells import CellRecord, Usage, cell_label, first_line
 from accel_magic.model.readings import HOST, device_name
 from accel_magic.model.units import MIB, format_percent, format_seconds
+from accel_magic.render.children import ChildRow, cell_rows
 from accel_magic.render.footer import by_peak, format_kept, format_peak, is_active, is_used
 from accel_magic.render.view import View, columns
 from accel_magic.render.worker_cells import Summary, history_summary
@@ -40,6 +41,7 @@ class Row(NamedTuple):
     host: Figures
     cards: list[Figures]  # highest first
     workers: Summary | None
+    children: list[ChildRow]
 
 
 class Highest(NamedTuple):
@@ -92,6 +94,7 @@ def history_table(shown: Sequence[CellRecord], cell_count: int) -> Table:
     rows = [_row(record, cards) for record in shown]
     drawn = [figures for row in rows for figures in (row.host, *row.cards)]
     peaks = "".join(figures.peak + "".join(figures.allocator) for figures in drawn)
+    peaks += "".join(child.memory for row in rows for child in row.children)
     marks = "  ".join(meaning for mark, meaning in _MARKS.items() if mark in peaks)
     frameworks = dict.fromkeys(f.usage.allocator.framework for f in drawn if f.usage.allocator)
     highest = [
@@ -117,7 +120,8 @@ def history_view(shown: Sequence[CellRecord], cell_count: int) -> View:
         start = [row.number, format_seconds(row.record.seconds), *host]
         grid.append([*start, *_padded(first, len(card)), source])
         grid += [[""] * len(start) + _padded(other, len(card) + 1) for other in others]
-        under[len(grid) - 1] = row.workers.lines if row.workers else []
+        under[len(grid) - 1] = [child.text for child in row.children]
+        under[len(grid) - 1] += row.workers.lines if row.workers else []
     highest = " | ".join(f"{h.figures.name} {h.figures.peak}, {h.cell}" for h in table.highest)
     lines = [f"Highest peak: {highest}", ""] if highest else []
     for number, line in enumerate(columns(grid, left=[len(grid[0]) - 1])):
@@ -161,6 +165,7 @@ def _row(record: CellRecord, cards: Sequence[str]) -> Row:
         host=_figures(HOST, record.devices[HOST]),
         cards=[_figures(card, record.devices[card]) for card in ranked],
         workers=history_summary(record),
+        children=cell_rows(record.processes),
     )
 
 

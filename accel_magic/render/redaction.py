@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
 from accel_magic.model.cells import CellRecord
+from accel_magic.model.children import Child
 from accel_magic.model.diagnosis import Diagnosis, Location
 
 # The folders of a path in backticks, but not of the system's own.
@@ -20,7 +22,12 @@ def redact_cell(record: CellRecord) -> CellRecord:
         source="",
         diagnoses=tuple(map(redact_diagnosis, record.diagnoses)),
         notes=tuple(map(_without_folders, record.notes)),
+        processes=redact_children(record.processes),
     )
+
+
+def redact_children(children: Iterable[Child]) -> tuple[Child, ...]:
+    return tuple(child._replace(command="") for child in children)
 
 
 def redact_diagnosis(diagnosis: Diagnosis) -> Diagnosis:

@@ -13,7 +13,7 @@ from accel_magic.model.readings import Process, Status
 from accel_magic.model.timeline import Timeline
 from accel_magic.render.diagnosis import diagnosis_view
 from accel_magic.render.history import history_table, history_view
-from accel_magic.render.redaction import redact_cell, redact_diagnosis
+from accel_magic.render.redaction import redact_cell, redact_children, redact_diagnosis
 from accel_magic.render.status import status_view
 from accel_magic.render.timeline import plot
 from accel_magic.render.view import View
@@ -50,8 +50,9 @@ def without_source(report: Report) -> Report:
         for device in report.status.devices
     )
     disks = tuple(d._replace(path="/" if d.path == "/" else "...") for d in report.status.disks)
+    children = redact_children(report.status.processes)
     return report._replace(
-        status=report.status._replace(devices=devices, disks=disks),
+        status=report.status._replace(devices=devices, disks=disks, processes=children),
         records=[redact_cell(record) for record in report.records],
         diagnosed=[redact_cell(record) for record in report.diagnosed],
         unrecorded=[redact_diagnosis(diagnosis) for diagnosis in report.unrecorded],

@@ -9,6 +9,7 @@ from accel_magic.model.disks import Disk
 from accel_magic.model.readings import Allocator, Build, DeviceStatus, HostDetails, Status
 from accel_magic.model.units import UNKNOWN, format_bytes, format_percent, shorten
 from accel_magic.render.chart import Bar, memory_bar
+from accel_magic.render.children import living_rows
 from accel_magic.render.deadline import time_left
 from accel_magic.render.view import View, columns
 from accel_magic.render.worker_status import panel_lines, workers_panel
@@ -51,11 +52,14 @@ def status_view(status: Status) -> View:
     lines = [*status.notes, ""] if status.notes else []
     for panel in panels:
         lines += [*_panel_lines(panel), ""]
+    if children := living_rows(status.processes):
+        lines += ["children  counted as part of this kernel"]
+        lines += [*(f"  {child.text}" for child in children), ""]
     if workers := workers_panel(status.workers):
         lines += [*panel_lines(workers), ""]
     lines += [f"{label}: {text}" for label, text in facts]
     context = {"notes": status.notes, "panels": panels, "facts": facts}
-    return View(lines, "status", {**context, "workers": workers})
+    return View(lines, "status", {**context, "children": children, "workers": workers})
 
 
 def _panel(device: DeviceStatus) -> _Panel:

@@ -131,9 +131,13 @@ class Errors:
             event.bytes_per_s,
             counted.holders if counted else (),
             children=len(event.pids),
+            workers=event.workers,
+            servers=event.servers,
+            loaders=event.loaders,
+            sources=self._shell.history_manager.input_hist_raw,
             threads=stopped.threads,
             caught=bool(stopped.caught_at),
-            ran_on=error is None and not event.pids,
+            ran_on=error is None and not event.in_children,
         )
         if caught:
             diagnosis = replace(diagnosis, location=Location(*caught[0]))

@@ -116,6 +116,8 @@ class Guard:
             event = next((e for e in events if e.cell == serial and e.pids), None)
         if event is None:
             return None
+        if event.in_children:  # or the next cell could hand work to a worker that is about to go
+            self._monitor.watcher.await_stopped(_TIMEOUT_S)
         return Stopped(event, stop.caught_at if stop else None, len(self._cell.own_threads()))
 
     def _simulate_signal(self) -> None:
@@ -133,7 +135,7 @@ class Guard:
         ]
         if not events:
             return
-        event = next((event for event in events if event.pids), events[-1])
+        event = next((event for event in events if event.in_children), events[-1])
         own = read_own_memory()
         resident = own.resident_bytes if own.complete else events[-1].resident_bytes
         if not self._still_due(event, resident, time.monotonic() - running.started):
@@ -161,7 +163,7 @@ class Guard:
             margin = _CLEAN_UP_BYTES if _is_cleaning_up() else _MARGIN_BYTES
             if resident < earlier.resident_bytes + margin and set(event.pids) <= set(earlier.pids):
                 return False
-        if event.pids:
+        if event.in_children:
             return True
         cell = self._cell
         if resident < event.resident_bytes - _MARGIN_BYTES or cell.only_waits(seconds):

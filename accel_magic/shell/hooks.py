@@ -31,7 +31,12 @@ from accel_magic.shell.guard import Guard, Stopped
 from accel_magic.shell.guard_stop import StoppedByGuard
 from accel_magic.shell.messages import Messages
 from accel_magic.shell.output import Output
-from accel_magic.shell.output_capture import OutputCapture, flush_streams, with_commands_outcome
+from accel_magic.shell.output_capture import (
+    OutputCapture,
+    command_code,
+    flush_streams,
+    with_commands_outcome,
+)
 from accel_magic.shell.profiling import REFUSAL, Profiling
 
 if TYPE_CHECKING:
@@ -204,6 +209,8 @@ class Hooks:
         if entry is None or running is None:
             return
         entry.failed = bool(error is not None or stopped)
+        if entry.ran_program and count and not entry.failed:
+            entry.command_code = command_code(self._shell)
         if stopped and result is not None and result.success:  # or Run All would go on
             result.error_in_exec = StoppedByGuard("%accel guard interrupted this cell")
         printed = run("reading output", lambda: self._printed(entry)) or ""

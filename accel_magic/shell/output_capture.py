@@ -22,6 +22,7 @@ _BAR = re.compile(
 _CONTROL = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
 _BAR_MARKS = re.compile(r"%\||━|\] - (?:ETA|\d+s)")  # far quicker to rule out
 _COMMAND = re.compile(r"\.system\((.*)")
+_ONE_COMMAND = re.compile(r"(?:(?:(?:import |from |#).*)?\n)*get_ipython\(\)\.system\(.*\s*")
 _SEVERAL_PROGRAMS = re.compile(r"[;|&]|sh\b")
 _ROW_OF_DATA = re.compile(r"^ *(?:Killed|Aborted) *\r?\n(?=\s*\S)", re.M)
 _SIGNAL_WORDS = {
@@ -112,6 +113,12 @@ def with_commands_outcome(printed: str, shell: Any) -> str:
     # A terminal would have said that a signal ended it. A cell says nothing.
     words = _SIGNAL_WORDS.get(-status if status < 0 else status - 128)
     return f"{printed}\n{words}\n" if words else printed
+
+
+def command_code(shell: Any) -> int | None:
+    """How the cell's `!command` ended, if nothing else in it can have started a process."""
+    code, source = shell.user_ns.get("_exit_code"), shell.history_manager.input_hist_parsed[-1]
+    return code if type(code) is int and _ONE_COMMAND.fullmatch(source) else None
 
 
 def flush_streams() -> None:

@@ -14,6 +14,7 @@ from accel_magic.model.children import Child
 from accel_magic.model.readings import HOST
 from accel_magic.watcher import protocol
 from accel_magic.watcher.followed import Followed, Part
+from accel_magic.watcher.stopping import Suspect
 from accel_magic.watcher.track import Timed
 
 MOST_APART = 48  # records in a cell; the others are folded
@@ -52,17 +53,29 @@ class _Roll:
     def children(self) -> tuple[Child, ...]:
         return tuple(fold([*self._done, *self._records(self.parts.values())]))
 
-    def is_for_cell(self, part: Part) -> bool:
+    def suspects(self) -> list[Suspect]:
+        return [
+            Suspect(
+                followed.descendant,
+                max(0, part.grown_bytes),
+                part.is_new,
+                followed.descendant.identity.supervisor or any(self._earlier_programs(followed)),
+            )
+            for followed, part in self.parts.items()
+            if not followed.is_gone and self._is_for_cell(part)
+        ]
+
+    def _is_for_cell(self, part: Part) -> bool:
         """A job that an earlier cell left running works for none, nor do its own children."""
         followed = part.followed
         if followed.descendant.identity.helper:
             return False
-        if not all(program.has_rested for program in self.earlier_programs(followed)):
+        if not all(program.has_rested for program in self._earlier_programs(followed)):
             return False
         seconds = min(time.monotonic(), self.end) - self.begin
         return part.is_new or (seconds >= INSTANT_S and part.has_worked(seconds))
 
-    def earlier_programs(self, followed: Followed | None) -> Iterator[Followed]:
+    def _earlier_programs(self, followed: Followed | None) -> Iterator[Followed]:
         """Among it and its ancestors."""
         while followed:
             if followed.is_program and not self._started(followed):
@@ -74,7 +87,7 @@ class _Roll:
         return descendant.first_seen > self.begin and descendant.started_at > self.begin - _TICK_S
 
     def _records(self, parts: Iterable[Part]) -> list[Child]:
-        return [part.followed.record(part.peak_bytes) for part in parts if self.is_for_cell(part)]
+        return [part.followed.record(part.peak_bytes) for part in parts if self._is_for_cell(part)]
 
 
 class ChildWatch:
@@ -134,6 +147,11 @@ class ChildWatch:
                     for descendant in wanted:
                         everyone[descendant].read_memory()
                     self._enter(everyone[descendant] for descendant in wanted)
+
+    def suspects(self) -> list[Suspect]:
+        """Those that work for the running cell, whoever started them."""
+        with self._lock:
+            return self._rolls[-1].suspects() if self._rolls else []
 
     def living(self) -> list[Child]:
         """With the peaks of their whole lives, and only the cards that they are on now."""

@@ -16,6 +16,7 @@ from typing import cast
 
 from accel_magic.detached import start_detached
 from accel_magic.log import log_error, log_path
+from accel_magic.model.children import Child
 from accel_magic.model.disks import Survey
 from accel_magic.model.readings import DeviceStatus, Driver
 from accel_magic.model.stall import Usage
@@ -177,6 +178,9 @@ class WatcherClient:
         answer = cast("protocol.GuardHealth | None", self._ask(protocol.CheckGuard(), timeout_s))
         return "the watcher process does not answer" if answer is None else answer.problem
 
+    def await_stopped(self, timeout_s: float) -> None:
+        self._ask(protocol.AwaitStopped(timeout_s), timeout_s * 1.25 + _TRANSIT_S)
+
     def guard_events(self) -> list[protocol.GuardEvent]:
         """Those since the last call. Safe in a signal handler."""
         events = self._connection and self._connection.guard_events
@@ -208,6 +212,10 @@ class WatcherClient:
     def describe(self, timeout_s: float) -> list[DeviceStatus] | None:
         answer = self._ask(protocol.Describe(timeout_s), timeout_s * 1.25 + _TRANSIT_S)
         return cast("list[DeviceStatus] | None", answer)
+
+    def children(self, timeout_s: float) -> list[Child]:
+        answer = None if self._overdue else self._ask(protocol.ListChildren(), timeout_s)
+        return cast("list[Child]", answer or [])
 
     def disks(self, question: protocol.ReadDisks) -> Survey | None:
         if self._overdue:

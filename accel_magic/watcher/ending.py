@@ -48,7 +48,18 @@ class Ending(NamedTuple):
 
 def await_end(pid: int) -> Ending:
     """Of a process that is not our child. The end of a pipe would not do: forks keep that open."""
-    try:
+    if ending := await_notice(pid):
+        return ending
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    return of_zombie(pid) or Ending()
+
+
+def await_notice(pid: int) -> Ending | None:
+    """Sleeps until the system tells of its end. None, at once, where it will not."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
         if sys.platform == "win32":
             return Ending(windows.await_exit(pid))
         if sys.platform == "darwin":
@@ -56,16 +67,11 @@ def await_end(pid: int) -> Ending:
             return Ending(_exit_code(status), for_memory)
         with open(os.pidfd_open(pid), "rb", buffering=0) as handle:
             select.select([handle], [], [])
-            return _of_zombie(pid) or _of_collected(handle.fileno()) or Ending()
-    except (AttributeError, OSError):
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.5)
-    return _of_zombie(pid) or Ending()
+            return of_zombie(pid) or _of_collected(handle.fileno()) or Ending()
+    return None
 
 
-def _of_zombie(pid: int) -> Ending | None:
+def of_zombie(pid: int) -> Ending | None:
     """Linux shows the status until the parent collects it."""
     # It gives 0 for another user's process. So do sandboxes such as gVisor, and for the flags too.
     user = field(read_text(f"/proc/{pid}/status"), "Uid:")

@@ -8,13 +8,11 @@ import threading
 import time
 from collections.abc import Mapping
 
-import psutil
-
-from accel_magic.devices.process_tree import Descendant
+from accel_magic.devices.process_tree import Descendant, lives
 from accel_magic.model.children import Child
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
-from accel_magic.watcher.ending import Ending, await_end
+from accel_magic.watcher.ending import Ending, await_notice, of_zombie
 
 _SHORTEST_STRETCH_S = 0.15  # CPU time is counted in ticks of 10 ms
 _WORKING_SHARE, _RESTING_SHARE = 0.1, 0.05  # of a core; an idle server's timers take less
@@ -22,7 +20,7 @@ _LEAST_WORK_S = 0.03
 _LEAST_SERVICE_S = 0.2
 _LEAST_GROWTH_BYTES = 16 * MIB
 _REST_S = 1.0
-_STATUS_WAIT_S = 0.02
+_STATUS_WAIT_S = 0.2  # for a thread that has been woken already
 
 
 class Followed:
@@ -99,18 +97,19 @@ class Followed:
         )
 
     def _await_end(self) -> None:
-        self._ending = await_end(self.descendant.process.pid)
-        self._ended_at = time.monotonic()
+        if ending := await_notice(self.descendant.process.pid):
+            self._ending, self._ended_at = ending, time.monotonic()
 
     def _end(self) -> tuple[float | None, Ending]:
         descendant = self.descendant
         missed = descendant.gone_at is not None or not descendant.private_bytes
         # An orphan leaves the tree, and lives on.
-        if self._ended_at is None and missed and not _lives(descendant.process):
+        if self._ended_at is None and missed and not lives(descendant.process):
             if self._waiter:
                 self._waiter.join(_STATUS_WAIT_S)
-                self._waiter = None
-            self._ended_at = self._ended_at or time.monotonic()
+            if self._ended_at is None:
+                self._ending = of_zombie(descendant.process.pid) or Ending()
+                self._ended_at = time.monotonic()
         if self._ended_at is None:
             return None, Ending()
         return min(self._ended_at, descendant.gone_at or math.inf), self._ending
@@ -143,9 +142,3 @@ class Part:
             least_s = max(_LEAST_SERVICE_S, _WORKING_SHARE * seconds)
         worked = self.followed.work_s - self._first_work_s >= least_s
         return self.is_new or worked or max(rises, default=0) >= _LEAST_GROWTH_BYTES
-
-
-def _lives(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False

@@ -19,13 +19,15 @@ from accel_magic.model.machine import Machine
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB, format_bytes
 from accel_magic.watcher import protocol
+from accel_magic.watcher.children import ChildWatch
+from accel_magic.watcher.stopping import Stopper, blame
 from accel_magic.watcher.transport import Sender
 
 _PRESSURE, _RELIEF, _DEFAULT_GUARD = 0.90, 0.85, 0.95  # of the limit
 _READING_INTERVAL_S = 0.4
 _RATE_WINDOW_S = 0.5
 _LEAD_S = 0.1  # how long a signal may take to stop a cell
-_CHILD_LEAD_S = 0.3  # children are read less often
+_WORKERS_LEEWAY = 0.02  # of the limit
 _LEAST_GROWTH_BYTES = 16 * MIB
 _LARGEST_STEP_BYTES = 256 * MIB
 _SETTLED_S = 0.06
@@ -36,7 +38,7 @@ class _Reading(NamedTuple):
     used: int
     own: int  # this kernel's, that cannot be reclaimed
     resident: int
-    cells_own: int  # of `own`: the kernel process's, and that of the children this cell started
+    cells_own: int  # of `own`: the kernel process's, and what those that work for this cell added
     machine: Machine
 
 
@@ -44,11 +46,17 @@ class MemoryLimitWatch:
     """Asks for the holders when RAM moves, warns near the limit, and sets the guard off."""
 
     def __init__(
-        self, host: Host, config: protocol.WatcherConfig, send: Callable[[protocol.ToKernel], None]
+        self,
+        host: Host,
+        children: ChildWatch,
+        config: protocol.WatcherConfig,
+        send: Callable[[protocol.ToKernel], None],
     ) -> None:
         self.guard: protocol.SetGuard | None = None
         self.holders: list[dict[str, Any]] = []
         self._host = host
+        self._children = children
+        self.stopper = Stopper(host.tree)
         self._config = config
         self._send = send
         self._guard_events = None if config.guard_pipe is None else Sender(config.guard_pipe)
@@ -124,15 +132,11 @@ class MemoryLimitWatch:
 
     def _read(self, now: float, resident: int) -> _Reading:
         own = self._host.tree.unreclaimable_bytes()
-        in_cell = own - self._host.tree.children_bytes + sum(self._cells_children().values())
+        suspects = [] if self.guard is None else self._children.suspects()
+        in_cell = own - self._host.tree.children_bytes + sum(s.grown_bytes for s in suspects)
         used, machine = self._host.used_bytes() or own, self._host.machine.read()
         self._recent.append(_Reading(now, used, own, resident, in_cell, machine))
         return self._recent[-1]
-
-    def _cells_children(self) -> dict[psutil.Process, int]:
-        if self.guard is None or self._cell is None:
-            return {}
-        return self._host.tree.started_since(time.time() - (time.monotonic() - self._cell.at))
 
     def _step(self) -> int:
         return min(self._host.limit_bytes // 20, _LARGEST_STEP_BYTES)
@@ -184,35 +188,31 @@ class MemoryLimitWatch:
         if not (grown and now.cells_own == max(levels) > levels[0]):
             return
         rate = (now.cells_own - levels[0]) / max(now.at - window[0].at, 0.01)
-        lead_s = _CHILD_LEAD_S if self._host.tree.children_bytes > 64 * MIB else _LEAD_S
         limit = self._host.limit_bytes
         bounds = [(now.used, int(limit * (guard.fraction or _DEFAULT_GUARD)), limit)]
         if guard.size_bytes:
             bounds.insert(0, (now.own, int(guard.size_bytes * _DEFAULT_GUARD), guard.size_bytes))
         for level, bound, of in bounds:
-            ahead = min(rate * lead_s, bound * lead_s)
+            ahead = min(rate, bound) * _LEAD_S
             if level + ahead >= bound and now.at - self._signalled_at > 0.02:
                 self._signalled_at = now.at
                 self._signal(protocol.GuardEvent(cell.cell, level, of, rate, bound - level), now)
                 return
 
     def _signal(self, event: protocol.GuardEvent, now: _Reading) -> None:
-        tree, children = self._host.tree, self._cells_children()
-        held, stopped = sum(children.values()), []
-        if children and held > (now.cells_own - (self._at_start or 0)) / 3:
-            least = max(children.values()) / 4  # a server that the cell also started is spared
-            stopped = [process for process, size in children.items() if size >= least]
+        tree = self._host.tree
+        blamed = blame(self._children.suspects(), now.cells_own - (self._at_start or 0))
         event = event._replace(
             resident_bytes=now.resident - tree.children_bytes,
-            pids=tuple(process.pid for process in stopped[:200]),
+            pids=tuple(child.process.pid for child in blamed.started[:200]),
+            loaders=any(child.identity.role == "loader" for child in blamed.started),
+            workers=len(blamed.workers),
+            servers=len(blamed.servers),
         )
+        self.stopper.begin(blamed, int(event.limit_bytes * _WORKERS_LEEWAY))
         if sys.platform == "win32":
             self._send(event)
         elif self._guard_events:
             self._guard_events.send(event)
             os.kill(tree.kernel.pid, signal.SIGURG)
-        if stopped:
-            time.sleep(0.05)  # for the kernel to end them, which a loader takes more calmly
-            for process in stopped:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+        self.stopper.finish(blamed)

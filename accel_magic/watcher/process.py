@@ -58,7 +58,7 @@ class Watcher:
         self._edges = Edges(kernel_pid, self._send)
         self._disks = DiskWatch(self._host.tree, self._send)
         self._children = ChildWatch(self._host.tree, self._send)
-        self.memory_limit = MemoryLimitWatch(self._host, config, self._send)
+        self.memory_limit = MemoryLimitWatch(self._host, self._children, config, self._send)
         self._host_track = self._poll(self._host, _HOST_CPU_SHARE).track
         threading.Thread(target=self._follow_rss, daemon=True).start()
         threading.Thread(target=self._discover, args=(kernel_pid,), daemon=True).start()
@@ -123,6 +123,8 @@ class Watcher:
                 value = self._children.living()
             case protocol.ReadDisks():
                 value = self._disks.answer(question)
+            case protocol.AwaitStopped(timeout_s):
+                self.memory_limit.stopper.settle(timeout_s)
             case protocol.CheckGuard():
                 value = protocol.GuardHealth(self._rss_problem)
         self._send(protocol.Answer(number, value))

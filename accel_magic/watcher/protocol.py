@@ -62,6 +62,13 @@ class GuardEvent(NamedTuple):
     room_bytes: int  # left below the guard's bound, if only the rate of growth set it off
     resident_bytes: int = 0
     pids: tuple[int, ...] = ()  # children that it stops
+    loaders: bool = False  # some of those are a data loader's workers
+    workers: int = 0  # of earlier cells' pools, which it stops if they go on growing
+    servers: int = 0  # that grew for this cell, and that it leaves alone
+
+    @property
+    def in_children(self) -> bool:
+        return bool(self.pids or self.workers or self.servers)
 
 
 class HoldersWanted(NamedTuple):
@@ -153,6 +160,12 @@ class CheckGuard(NamedTuple):
     """Answered with `GuardHealth`, once every earlier setting is in force."""
 
 
+class AwaitStopped(NamedTuple):
+    """Answered once the children that set the guard off have ended, or no longer grow."""
+
+    timeout_s: float
+
+
 class GuardHealth(NamedTuple):
     problem: str | None
 
@@ -167,7 +180,9 @@ class ListChildren(NamedTuple):
     """Answered with a `Child` for each living descendant, as of the last samples."""
 
 
-Question = ListChildren | Settle | ReadDisks | Describe | Replay | CheckGuard | ReadUsage
+Question = (
+    ListChildren | AwaitStopped | Settle | ReadDisks | Describe | Replay | CheckGuard | ReadUsage
+)
 
 
 class Ask(NamedTuple):

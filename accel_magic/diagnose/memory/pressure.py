@@ -110,6 +110,10 @@ def explain_guard(
     holders: Sequence[Holder],
     *,
     children: int,
+    workers: int = 0,
+    servers: int = 0,
+    loaders: bool = False,
+    sources: Sequence[str] = (),
     threads: int = 0,
     caught: bool = False,
     ran_on: bool = False,
@@ -120,11 +124,8 @@ def explain_guard(
         level = f"{format_bytes(used)}, past the limit of {format_bytes(limit)}"
     findings = [f"It had reached {level}, and was growing by {format_rate(rate)}."]
     holders = on_host(holders)
-    if children:
-        findings.append(
-            f"The growth was in {'a process' if children == 1 else f'{children} processes'} that"
-            " the cell started, which the guard stopped too."
-        )
+    if children or workers or servers:
+        findings += _in_children(children, workers, servers)
         holders = [holder for holder in holders if holder.bytes > limit / 20]
     if threads:
         findings.append(
@@ -137,6 +138,10 @@ def explain_guard(
             " the results. `except Exception:` lets it through."
         )
     notes = ["the kernel and its variables are intact; `%accel guard off` lets the cell run on"]
+    if loaders and any("persistent_workers=True" in source for source in sources):
+        notes.append("a `DataLoader` with `persistent_workers=True` has to be made again")
+    if workers and any("ProcessPoolExecutor(" in source for source in sources):
+        notes.append("a `ProcessPoolExecutor` that lost a worker has to be made again")
     if any(holder.kind == "traceback" and holder.bytes > limit / 50 for holder in holders):
         notes.append("the traceback still holds the cell's work: `%accel free` releases it")
     finding = Finding(
@@ -151,3 +156,16 @@ def explain_guard(
         fixes=tuple(savings(holders, limit)),
     )
     return word(finding)
+
+
+def _in_children(started: int, workers: int, servers: int) -> list[str]:
+    kinds = [
+        (started, "that worked for the cell, which the guard stopped too"),
+        (workers, "from an earlier cell. The guard stops such workers if they go on growing"),
+        (servers, "of a program that is left running, and may go on filling RAM"),
+    ]
+    found = [("a process" if n == 1 else f"{n} processes", rest) for n, rest in kinds if n]
+    return [
+        f"{'It was also' if index else 'The growth was'} in {who} {rest}."
+        for index, (who, rest) in enumerate(found)
+    ]

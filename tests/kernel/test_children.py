@@ -1,0 +1,98 @@
+"""Each child's figures, and the guard over them."""
+
+import json
+
+import pytest
+
+from tests.support.cards import GIB, MIB
+from tests.support.kernel import wait_until
+
+pytestmark = pytest.mark.heavy
+
+GROW = """
+import sys, time
+def grow(mebibytes, pause=0.01):
+    blocks = []
+    for _ in range(mebibytes // 8):
+        blocks.append(b"x" * (8 << 20)); time.sleep(pause)
+    time.sleep(0.6)
+    return mebibytes
+"""
+ON_CARD = """
+import sys, time
+from tests.support.cards import *
+held = b"x" * (100 << 20); Cards().hold(2 * GIB); time.sleep(1.5)
+import os; os.kill(os.getpid(), 9)
+"""
+
+
+def children(kernel, code):
+    kernel.execute(code)
+    return kernel.history()[-1]["processes"]
+
+
+def peaks(found):
+    return sorted(child["peak_bytes"]["host"] / MIB for child in found)
+
+
+def test_each_child_is_measured_shown_and_redacted(with_cards, tmp_path):
+    kernel = with_cards({})
+    (tmp_path / "private_name.py").write_text(ON_CARD)
+    (script,) = children(kernel, "import sys\n!{sys.executable} private_name.py --token SECRET")
+    assert script["command"].endswith(" private_name.py") and script["role"] == "program"
+    assert (script["signal"], script["exit_status"], script["running"]) == ("SIGKILL", None, False)
+    assert script["peak_bytes"]["gpu0"] == script["last_bytes"]["gpu0"] == 2 * GIB
+    assert 100 < peaks([script])[0] < 130
+
+    kernel.run(
+        GROW + "import multiprocessing, subprocess; shared = b'x' * (300 << 20)\n"
+        "server = subprocess.Popen(['sleep', '60'])\n"
+        "job = subprocess.Popen(['sh', '-c', 'while :; do :; done'])\n"
+        "pool = multiprocessing.get_context('fork').Pool(2); time.sleep(0.5)"
+    )
+    try:
+        workers = children(kernel, "pool.map(grow, [48, 160])")
+    finally:
+        kernel.run("job.kill(); job.wait()")
+    assert peaks(workers) == [pytest.approx(48, abs=20), pytest.approx(160, abs=20)]
+    assert all(worker["running"] for worker in workers)
+    assert children(kernel, "time.sleep(0.3)") == []
+
+    assert len(kernel.status()["processes"]) == 3
+    assert "2 workers, python" in kernel.run("%accel status").text
+    assert kernel.who()["2 workers"]["kind"] == "process"
+    history = kernel.run("%accel history")
+    assert "private_name.py: peak gpu0 ~2.00 GiB, RAM ~1" in history.text
+    assert "ended by SIGKILL" in history.html
+    for command in ("history --no-source", "history --no-source --json", "report out.html"):
+        cell = kernel.run(f"%accel {command}")
+        shown = cell.stdout + cell.text + cell.html
+        shown += "".join(report.read_text() for report in tmp_path.glob("out.html"))
+        assert "SIGKILL" in shown and "private_name" not in shown and "sleep" not in shown
+    assert "SECRET" not in json.dumps([cell["processes"] for cell in kernel.history()])
+    kernel.run("server.kill(); pool.terminate()")
+
+
+def test_the_guard_covers_reused_pools_and_leaves_them_usable(kernel, tmp_path):
+    kernel.run(GROW + "import joblib, multiprocessing\n%accel guard 600MiB")
+    (tmp_path / "fits.py").write_text(GROW + "grow(400, 0.005)")
+    assert kernel.run("!{sys.executable} fits.py").codes == []
+
+    kernel.run("pool = multiprocessing.get_context('fork').Pool(2)")
+    for call in ("pool.map(grow, {})", "joblib.Parallel(2)(map(joblib.delayed(grow), {}))"):
+        kernel.run(call.format([8, 8]))
+        cell = kernel.execute(call.format([400, 400]))
+        assert cell.reply["ename"] == "StoppedByGuard" and "from an earlier cell" in cell.words
+        assert sum(peaks(kernel.history()[-1]["processes"])) < 700
+        kernel.run(f"assert {call.format([8, 8])} == [8, 8]")
+    kernel.run("pool.terminate()")
+
+
+def test_the_guard_leaves_a_nanny_running(kernel, tmp_path):
+    (tmp_path / "dask-worker").write_text(GROW + "grow(400, 0.02); input()")
+    kernel.run("import subprocess, sys\n%accel guard 300MiB")
+    start = "nanny = subprocess.Popen([sys.executable, 'dask-worker'], stdin=subprocess.PIPE)"
+    cell = kernel.execute(f"{start}; nanny.wait(30)")
+    assert cell.reply["ename"] == "StoppedByGuard" and "is left running" in cell.words
+    wait_until(lambda: peaks(kernel.status()["processes"])[-1] > 380)
+    kernel.run("nanny.kill()")

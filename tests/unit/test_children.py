@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from accel_magic.devices.process_tree import Weight, apportion
+from accel_magic.devices.roles import classify, rank_given, short_command
+from accel_magic.model.children import Child, count
+from accel_magic.model.units import MIB
+from accel_magic.monitor.children import with_command_code
+from accel_magic.render.children import cell_rows
+from accel_magic.watcher.children import MOST_APART, fold
+from accel_magic.watcher.ending import Ending, of_zombie
+
+
+@pytest.mark.parametrize(
+    ("line", "short"),
+    [
+        ("/opt/bin/python3.11 -u -W ignore /home/me/train.py --key SECRET", "python3.11 train.py"),
+        ("python -m torch.distributed.run SECRET", "python -m torch.distributed.run"),
+        ("python -c SECRET", "python"),
+        ("python -cSECRET", "python"),
+        ("python - SECRET", "python"),
+        ("/bin/bash -lc SECRET", "bash"),
+        ("node --eval SECRET", "node"),
+        ("curl -H SECRET https://me:SECRET@example.org", "curl"),
+        (r"C:\Python\python.exe C:\work\train.py SECRET", "python train.py"),
+    ],
+)
+def test_a_command_keeps_no_argument(line, short):
+    assert short_command(line.split()) == short
+
+
+def test_roles():
+    def role(line, forked=False, threads=()):
+        found = classify(line.split(), forked, set(threads))
+        return "helper" if found.helper else "supervisor" if found.supervisor else found.role
+
+    server = "python -c from multiprocessing.forkserver import main"
+    assert (role(server), role(server, forked=True)) == ("helper", None)
+    assert role("python -c from multiprocessing.resource_tracker import main") == "helper"
+    assert (
+        role("python -c spawn_main() --multiprocessing-fork", threads=["pt_data_worker"])
+        == "loader"
+    )
+    assert role("python -m ipykernel_launcher", True, ["pt_gloo_runloop"]) == "rank"
+    assert role("python /bin/dask worker") == role("python -m dask scheduler") == "supervisor"
+    assert role("python dask_worker_test.py") == "program"
+    assert rank_given({"RANK": "5", "LOCAL_RANK": "1"}, {}) == 5
+    assert rank_given({"RANK": "0"}, {"RANK": "0"}) is None
+
+
+def test_a_fork_is_charged_with_its_own_pages_and_not_its_siblings():
+    assert apportion(600, [Weight(600, 850), Weight(0, 250), Weight(0, 250)]) == [600, 0, 0]
+    assert apportion(900, [Weight(600, 750), Weight(0, 150)]) == [750, 150]  # the parent let go
+
+
+def child(pid, mebibytes=100, **fields):
+    fields = {"role": "program", "ended_at": float(pid), "exit_status": 0} | fields
+    return Child(pid, fields.pop("command", "ffmpeg"), {"host": mebibytes * MIB}, **fields)
+
+
+def test_thousands_are_folded_and_none_that_matters_is_lost():
+    kept = []
+    for pid in range(1, 3001):
+        odd = {7: {"exit_status": 1, "mebibytes": 1}, 1500: {"mebibytes": 900}}.get(pid, {})
+        kept.append(child(pid, **odd))
+        kept = fold(kept) if pid % 100 == 0 else kept
+    assert len(kept) == MOST_APART + 1 and count(kept) == 3000
+    assert [row.text for row in cell_rows(kept)] == [
+        "program (pid 7), ffmpeg: peak RAM ~1.00 MiB; exit status 1",
+        "2,999 programs, ffmpeg: peak RAM up to ~900 MiB each; exit status 0",
+    ]
+
+
+def test_rows_lead_with_the_first_failure_and_stay_few():
+    ranks = [
+        child(10 + n, role="rank", rank=n, exit_status=None, signal="SIGTERM") for n in (0, 1, 3)
+    ]
+    ranks.append(child(9, role="rank", rank=2, exit_status=None, signal="SIGKILL"))
+    others = [child(20 + n, 50, command=f"tool{n}", exit_status=None) for n in range(9)]
+    rows = cell_rows([*others, *ranks, child(99, 1, command="sh -c")])
+    assert [row.title for row in rows[:2]] == ["rank 2", "ranks 0, 1, 3"]
+    assert rows[-1].text == "6 other processes: peak RAM up to ~50.0 MiB each; ended, status n/a"
+
+
+@pytest.mark.parametrize(
+    ("code", "ending"), [(3, (3, None)), (-9, (None, "SIGKILL")), (-127, (255, None))]
+)
+def test_ipythons_code_goes_only_to_a_lone_command(code, ending):
+    one, other = (child(pid, exit_status=None, parent_pid=os.getpid()) for pid in (1, 2))
+    (found,) = with_command_code([one], code)
+    assert (found.exit_status, found.signal) == ending
+    assert with_command_code([one, other], code) == [one, other]
+
+
+def test_a_zombie_shows_its_status_until_it_is_collected():
+    with subprocess.Popen([sys.executable, "-S", "-c", "raise SystemExit(3)"]) as process:
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert of_zombie(process.pid) == Ending(3)
+    assert of_zombie(process.pid) is None
