@@ -1,7 +1,7 @@
-"""Makes the README's pictures in real JupyterLab: `make screenshots`.
+"""Makes the manual's pictures in real JupyterLab: `make screenshots`.
 
 The live view's card is the tests' stand-in, which `PLAYER` drives as a training run would. The
-error is a real one: the tour's.
+error is a real one: the tour's. The cluster is the Dask notebook's.
 """
 
 import os
@@ -72,6 +72,19 @@ def take_the_trip(lab, picture):
     lab.page.screenshot(path=picture, clip={**last, "y": top["y"] - 4, "height": height + 8})
 
 
+def watch_a_cluster(lab, picture):
+    """The live view of the Dask notebook, once its worker has been killed and replaced."""
+    cells = nbformat.read(ROOT / "notebooks/dask.ipynb", as_version=4).cells
+    sources = {cell.id: cell.source for cell in cells}
+    steps = ("load", "cluster", "attach", "watch", "job", "killed", "retry", "close")
+    lab.create("dask.ipynb", *(sources[step] for step in steps))
+    for index in range(len(steps) - 1):
+        lab.run(index)
+        lab.page.wait_for_timeout(2500)
+    lab.output(steps.index("watch")).locator(".accel-live").screenshot(path=picture)
+    lab.run(steps.index("close"))
+
+
 def main():
     pictures = ROOT / "docs/images"
     with tempfile.TemporaryDirectory() as name, chromium() as browser:
@@ -95,6 +108,8 @@ def main():
         cards.install()
         with jupyter_lab(browser, folder, env, **page) as lab:
             take_the_trip(lab, pictures / "trip.png")
+        with jupyter_lab(browser, folder, environment(folder), **page) as lab:
+            watch_a_cluster(lab, pictures / "dask.png")
 
 
 if __name__ == "__main__":
