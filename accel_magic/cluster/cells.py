@@ -40,6 +40,7 @@ class CellWorkers(Sequence[WorkerUse]):
         self.ended = self.closes = math.inf
         self.rows: dict[Identity, array[float]] = {}
         self.deaths: collections.Counter[Identity] = collections.Counter()
+        self.behind: dict[Identity, float] = {}  # how far the reports go that stop short
         self.present = present
         self.uses: list[WorkerUse] | None = None
         self._cells = cells
@@ -73,7 +74,11 @@ class CellWorkers(Sequence[WorkerUse]):
         }
         if not devices and not self.deaths[worker]:
             devices = {HOST: Usage(problem=worker.problem or NOT_YET)}
-        return WorkerUse(worker.name, worker.host, devices, self.deaths[worker])
+        unreported_s = 0.0
+        if self.ended < math.inf and not self.deaths[worker] and (row or not worker.problem):
+            heard = self.behind.get(worker, self.closes) if row else self.started
+            unreported_s = round(max(0.0, self.closes - heard), 3)
+        return WorkerUse(worker.name, worker.host, devices, self.deaths[worker], unreported_s)
 
     def fold(self, worker: Worker, since: float, until: float) -> int:
         """Takes in that stretch of its courses. Gives how many numbers were added."""
@@ -86,6 +91,10 @@ class CellWorkers(Sequence[WorkerUse]):
                 added += _WIDTH
                 _, row[at + _OWN], row[at + _USED], _ = course.at(self.started)
             self._fold(row, at, course, max(since, self.started), min(until, self.closes))
+        if until < self.closes:
+            self.behind[worker.identity] = until
+        elif self.behind.pop(worker.identity, None) and not self.behind:
+            self.behind = {}  # an emptied dict keeps its room
         self.uses = None
         return added
 
@@ -117,6 +126,7 @@ class CellWorkers(Sequence[WorkerUse]):
 
         kept = sorted(self.rows, key=fullness)[-_KEPT_OF_OLD_CELLS:]
         self.rows = {w: row for w, row in self.rows.items() if w in kept or w in self.deaths}
+        self.behind = {w: until for w, until in self.behind.items() if w in self.rows}
         self.present, self.uses = (), None
 
     def size(self) -> int:

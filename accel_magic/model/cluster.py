@@ -25,6 +25,7 @@ class WorkerUse(NamedTuple):
     host: str
     devices: "Mapping[str, Usage]"
     deaths: int = 0
+    unreported_s: float = 0.0  # the end of a finished cell, which its reports have yet to cover
 
 
 class WorkerLanes(NamedTuple):

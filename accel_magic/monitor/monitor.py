@@ -190,7 +190,7 @@ class Monitor:
         assembled = activity.assemble(replayed, self.entries(), running, cards, ids)
         end = cell.expected_end if cell else None
         return assembled._replace(
-            timeline=self._with_workers(assembled.timeline),
+            timeline=self.with_workers(assembled.timeline),
             line=cell.line if cell else None,
             seconds_to_go=end - running.seconds if end and running else None,
             deadline=self.deadline,
@@ -205,9 +205,10 @@ class Monitor:
     def last_cell_timeline(self, entry: Entry) -> Timeline:
         cards = self._cards()
         (spans,) = self._last_spans.values()
-        return self._with_workers(activity.cell_timeline(entry, dict(spans), cards, self._ids()))
+        return activity.cell_timeline(entry, dict(spans), cards, self._ids())
 
-    def _with_workers(self, timeline: Timeline) -> Timeline:
+    def with_workers(self, timeline: Timeline) -> Timeline:
+        """By the reports that have come so far. Safe on any thread."""
         if (cluster := self.cluster) is None:
             return timeline
         lanes = functools.partial(cluster.lanes, timeline.start, timeline.end, _WORKER_COLUMNS)

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from accel_magic.model.cells import NOT_SAMPLED, SHORTEST_JUDGED_S, CellRecord, Level, Usage
 from accel_magic.model.cluster import WorkerUse
 from accel_magic.model.readings import HOST, device_name
-from accel_magic.model.units import MIB, format_percent
+from accel_magic.model.units import MIB, format_percent, format_whole_seconds
 from accel_magic.render import workers as words
 from accel_magic.render.footer import format_kept, format_peak, is_used
 
 _DRIFT_BYTES = 10 * MIB  # an idle worker's memory moves by less
+_LATE_S = 2.0  # a small cluster's reports come sooner
 
 
 class Part(NamedTuple):
@@ -20,7 +21,7 @@ class Part(NamedTuple):
 
     name: str
     figures: list[str]  # of RAM, and of cards
-    usage: Usage | None = None  # of its fullest device, for a sparkline
+    share: float | None = None  # of its limit, at its fullest device's peak
 
 
 class Summary(NamedTuple):
@@ -50,6 +51,10 @@ def summary(workers: Sequence[WorkerUse], most_named: int) -> Summary:
     parts = [_part(worker) for group in hosts for worker in group]
     parts += [_summed(ranked[named:])] if ranked[named:] else []
     troubled = [(worker, problem) for worker in workers if (problem := _problem(worker))]
+    if late := [worker for worker in ranked if worker.unreported_s >= _LATE_S]:
+        gap = format_whole_seconds(max(worker.unreported_s for worker in late))
+        reason = f"no report has come of the cell's last {gap}{' or less' * (len(late) > 1)}"
+        troubled += [(worker, reason) for worker in late]
     return Summary(deaths(workers), parts, words.problem_lines(troubled))
 
 
@@ -109,13 +114,14 @@ def _part(worker: WorkerUse) -> Part:
         name = device_name(device) + " (whole card)" * (usage.scope == "device" and device != HOST)
         figures = [f"{name} peak {words.of_limit(format_peak(usage.memory), usage.limit_bytes)}"]
         # After a death, the end less the start is of two processes, or of none.
-        if not worker.deaths:
+        if not (worker.deaths or worker.unreported_s):
             figures.append(f"kept {format_kept(usage.memory)}")
         if usage.utilization_pct is not None:
             activity = "CPU" if device == HOST else "util"
             figures.append(f"{activity} {format_percent(usage.utilization_pct)}")
         texts.append(", ".join(figures))
-    return Part(words.label(worker), texts, max(shown, key=_fullness).usage)
+    share, _ = max(map(_fullness, shown))
+    return Part(words.label(worker), texts, min(share, 1) or None)
 
 
 def _summed(workers: Sequence[WorkerUse]) -> Part:
@@ -129,7 +135,7 @@ def _summed(workers: Sequence[WorkerUse]) -> Part:
             text = f"{name} peaks up to {format_peak(highest)}"
             # A whole card would count once for each worker that shares it.
             kept = words.total(
-                u.memory.delta_bytes if u.scope == "kernel" else None
+                u.memory.delta_bytes if u.scope == "kernel" and not worker.unreported_s else None
                 for worker, u in uses
                 if not worker.deaths
             )

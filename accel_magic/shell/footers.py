@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from accel_magic.frameworks import imported
 from accel_magic.model.cells import CellRecord
@@ -13,10 +14,14 @@ from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.reruns import Reruns
 from accel_magic.monitor.widths import Widths
 from accel_magic.render.footer import footer_view
+from accel_magic.render.view import View
 from accel_magic.shell.config import Accel
 from accel_magic.shell.messages import Messages
 from accel_magic.shell.namespace import variables
 from accel_magic.shell.output import Output
+
+if TYPE_CHECKING:
+    from accel_magic.shell.late_footers import LateFooters
 
 _NOTABLE_S = 1.0
 _NOTABLE_BYTES = 50 * MIB
@@ -41,6 +46,7 @@ class Footers:
         self._messages = messages
         self._widths = Widths()
         self._reruns = Reruns()
+        self._late: LateFooters | None = None
 
     @property
     def _cell_id(self) -> str | None:
@@ -52,7 +58,8 @@ class Footers:
 
         record = self._with_notes(entry, self._compared(self._monitor.settled(entry)))
         if self._output.make_room():
-            self._output.show(cell_chart_view(self._monitor.last_cell_timeline(entry), record))
+            timeline = self._monitor.last_cell_timeline(entry)
+            self._show(lambda r: cell_chart_view(self._monitor.with_workers(timeline), r), record)
 
     def show_peak(self, entry: Entry) -> None:
         from accel_magic.render.peak import peak_view
@@ -61,7 +68,7 @@ class Footers:
         if record.peak_by and self._output.make_room():
             self._output.show(peak_view(record.peak_by, record))
             if self._settings.footer != "never":
-                self._output.show(footer_view(record))
+                self._show(footer_view, record)
 
     def show_if_earned(self, entry: Entry) -> None:
         mode = self._settings.footer
@@ -79,9 +86,22 @@ class Footers:
         if earned or had_footer:
             record = self._compared(record)
         if earned or record.rerun:
-            self._output.show(footer_view(self._with_notes(entry, record)))
+            self._show(footer_view, self._with_notes(entry, record))
         if had_footer and not earned:
             self._reruns.forget(self._cell_id)
+
+    def complete_earlier_ones(self) -> None:
+        if self._late:
+            self._late.redraw()
+
+    def _show(self, view_of: Callable[[CellRecord], View], record: CellRecord) -> None:
+        if record.workers and self._messages.in_kernel:
+            from accel_magic.shell.late_footers import LateFooters  # few kernels have a cluster
+
+            self._late = self._late or LateFooters(self._output, self._monitor.faults)
+            self._late.show(view_of, record)
+        else:
+            self._output.show(view_of(record))
 
     def _compared(self, record: CellRecord) -> CellRecord:
         return record._replace(rerun=self._reruns.add(record, self._cell_id))

@@ -221,6 +221,7 @@ class Hooks:
         self._profiling.record(entry)
         if self._profiling.refused:
             self.output.say(REFUSAL)
+        run("footers", self._footers.complete_earlier_ones)
         if entry.peak_by:
             run("charts", lambda: self._footers.show_peak(entry))
         elif running.input_timer:

@@ -30,8 +30,23 @@ def test_a_notebook_runs_and_only_its_marked_cells_are_explained(
     if path.stem == "tour":
         (fix,) = [cell for cell in notebook.cells if cell.source == "%accel fix"]
         assert "+ BATCH_SIZE = " in fix.outputs[0].data["text/plain"]
+    if path.stem == "dask":
+        check_that_workers_are_drawn({cell.id: cell for cell in notebook.cells})
     if path.stem == "out-of-memory":
         check_that_the_first_fix_is_what_runs_next(notebook.cells)
+
+
+def check_that_workers_are_drawn(cells):
+    def shown(name):
+        outputs = cells[name].outputs
+        return "\n".join(output.get("data", {}).get("text/plain", "") for output in outputs)
+
+    assert "2 workers on" in shown("status") and "of 500 MiB" in shown("status")
+    # What they kept comes with later reports, so it is there only if the footer was redrawn.
+    kept = re.findall(r"^worker \d on .*of 500 MiB, kept \+?([\d.]+) MiB", shown("job"), re.M)
+    assert len(kept) == 2
+    for name in ("killed", "history"):
+        assert re.search(r"worker \d on .* died", shown(name))
 
 
 def check_that_the_first_fix_is_what_runs_next(cells):

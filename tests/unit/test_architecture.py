@@ -60,7 +60,8 @@ IMPORTED_ON_USE = {
     "accel_magic.render.death",
     "accel_magic.render.peak",
     "accel_magic.render.timeline",
-    "accel_magic.render.worker_cells",  # only with a cluster
+    "accel_magic.render.worker_cells",  # these two only with a cluster
+    "accel_magic.shell.late_footers",
     "accel_magic.cluster.attachment",  # distributed
     "accel_magic.trials",  # each imports what it drives
     "accel_magic.render.html",  # jinja2
