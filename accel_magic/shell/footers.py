@@ -92,7 +92,7 @@ class Footers:
 
     def complete_earlier_ones(self) -> None:
         if self._late:
-            self._late.redraw()
+            self._late.after_cell()
 
     def _show(self, view_of: Callable[[CellRecord], View], record: CellRecord) -> None:
         if record.workers and self._messages.in_kernel:

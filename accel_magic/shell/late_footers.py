@@ -27,12 +27,13 @@ class _Open(NamedTuple):
 
 
 class LateFooters:
-    """For the main thread: on its event loop, and at each cell's end, which batch runs need."""
+    """For the main thread: on its event loop, and at each cell's end."""
 
     def __init__(self, output: Output, faults: Faults) -> None:
         self._output = output
         self._faults = faults
         self._open: list[_Open] = []
+        self._changed: dict[str, View] = {}  # since the last cell's end
 
     def show(self, view_of: Callable[[CellRecord], View], record: CellRecord) -> None:
         display_id, complete = f"accel-{os.urandom(6).hex()}", _complete(record)
@@ -41,7 +42,14 @@ class LateFooters:
         if not complete:
             self._keep(_Open(display_id, view_of, record, view.lines, _WAITS_S))
 
-    def redraw(self) -> None:
+    def after_cell(self) -> None:
+        """Sends again what went out between cells, when a batch run does not listen."""
+        self._redraw(send=False)
+        changed, self._changed = self._changed, {}
+        for display_id, view in changed.items():
+            self._output.update(display_id, view)
+
+    def _redraw(self, *, send: bool = True) -> None:
         """Those that are due."""
         now, footers, self._open = time.monotonic(), self._open, []
         for footer in footers:
@@ -51,7 +59,9 @@ class LateFooters:
             complete = _complete(footer.record)  # first, as a report can come meanwhile
             view = footer.view_of(footer.record)
             if view.lines != footer.lines:
-                self._output.update(footer.display_id, view)
+                self._changed[footer.display_id] = view
+                if send:
+                    self._output.update(footer.display_id, view)
             if footer.waits_s and not complete:
                 self._keep(footer._replace(lines=view.lines))
 
@@ -60,7 +70,7 @@ class LateFooters:
         # A loop's timer can fire a clock's tick early.
         self._open.append(footer._replace(waits_s=rest, due=time.monotonic() + 0.9 * wait_s))
         with contextlib.suppress(RuntimeError):  # with no event loop, the next cell's end does it
-            asyncio.get_running_loop().call_later(wait_s, self._faults.run, "footers", self.redraw)
+            asyncio.get_running_loop().call_later(wait_s, self._faults.run, "footers", self._redraw)
 
 
 def _complete(record: CellRecord) -> bool:
