@@ -92,7 +92,9 @@ def history_table(shown: Sequence[CellRecord], cell_count: int) -> Table:
             f"The last {len(shown)} of {cell_count:,} cells; %accel history --all shows all."
         )
     rows = [_row(record, cards) for record in shown]
+    on_workers = _on_workers(rows)
     drawn = [figures for row in rows for figures in (row.host, *row.cards)]
+    drawn += [figures for figures, _ in on_workers]
     peaks = "".join(figures.peak + "".join(figures.allocator) for figures in drawn)
     peaks += "".join(child.memory for row in rows for child in row.children)
     marks = "  ".join(meaning for mark, meaning in _MARKS.items() if mark in peaks)
@@ -100,6 +102,7 @@ def history_table(shown: Sequence[CellRecord], cell_count: int) -> Table:
     highest = [
         _highest([(row.cards[0], row) for row in rows if row.cards]),
         _highest([(row.host, row) for row in rows]),
+        _highest(on_workers),
     ]
     notes += filter(None, [marks, _LEGEND])
     return Table(rows, cards, " or ".join(frameworks), list(filter(None, highest)), notes)
@@ -128,6 +131,16 @@ def history_view(shown: Sequence[CellRecord], cell_count: int) -> View:
         lines += [line, *(f"      {text}" for text in under.get(number, ()))]
     lines += ["", *table.notes]
     return View(lines, "history", {"table": table})
+
+
+def _on_workers(rows: Sequence[Row]) -> list[tuple[Figures, Row]]:
+    """Each cell's fullest worker. RAM does not compare with cards, which go first."""
+    peaks = [(row.workers.peak, row) for row in rows if row.workers and row.workers.peak]
+    peaks = [(peak, row) for peak, row in peaks if peak.device != HOST] or peaks
+    return [
+        (_figures(device, usage)._replace(name=f"a worker's {device_name(device)}"), row)
+        for (_, device, usage), row in peaks
+    ]
 
 
 def _padded(texts: list[str], length: int) -> list[str]:

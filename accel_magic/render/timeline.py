@@ -199,8 +199,13 @@ def _worker_memory(lane: Lane) -> str:
     return of_limit(format_bytes(level), latest.total_bytes)
 
 
+def _dwarfed(lane: Lane) -> bool:
+    """Workers are drawn against their limits, to be compared, unless nothing would show."""
+    return 32 * _highest(lane.trace.kernel_bytes) < (lane.latest.total_bytes or 0)
+
+
 def _worker_row(owned: Owned, memory_height: int, activity_height: int) -> Row:
-    return _row(owned.lane, memory_height, activity_height)._replace(
+    return _row(owned.lane, memory_height, activity_height, zoom=_dwarfed(owned.lane))._replace(
         memory_text=_worker_memory(owned.lane), owner=owned.owner, place=owned.place
     )
 
@@ -217,13 +222,13 @@ def activity_name(lane: Lane) -> str:
     return "CPU" if lane.id == HOST else "util"
 
 
-def _row(lane: Lane, memory_height: int, activity_height: int) -> Row:
+def _row(lane: Lane, memory_height: int, activity_height: int, *, zoom: bool = True) -> Row:
     latest, trace = lane.latest, lane.trace
     whole_card = _is_whole_card(lane)
     highest = _highest((*trace.used_bytes, *trace.kernel_bytes))
     limit = latest.total_bytes
     # Cards share a scale, so that they can be compared. A host's RAM can dwarf any notebook.
-    top = limit if limit and lane.id != HOST else chart.memory_top(highest, limit)
+    top = limit if limit and not (zoom and lane.id == HOST) else chart.memory_top(highest, limit)
     room = memory_height - 1  # for the limit's line
     own = chart.heights(trace.used_bytes if whole_card else trace.kernel_bytes, top, room)
     total = [] if whole_card else chart.heights(trace.used_bytes, top, room)

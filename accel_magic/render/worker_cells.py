@@ -16,6 +16,14 @@ _DRIFT_BYTES = 10 * MIB  # an idle worker's memory moves by less
 _LATE_S = 2.0  # a small cluster's reports come sooner
 
 
+class Peak(NamedTuple):
+    """One device of one worker."""
+
+    worker: WorkerUse
+    device: str
+    usage: Usage
+
+
 class Part(NamedTuple):
     """A worker, or the rest summed."""
 
@@ -28,19 +36,12 @@ class Summary(NamedTuple):
     deaths: str
     parts: list[Part]
     problems: list[str]
+    peak: Peak | None
 
     @property
     def lines(self) -> list[str]:
         parts = (f"{part.name}: {'; '.join(part.figures)}" for part in self.parts)
         return list(filter(None, [self.deaths, *parts, *self.problems]))
-
-
-class Peak(NamedTuple):
-    """The fullest device of the fullest worker."""
-
-    worker: WorkerUse
-    device: str
-    usage: Usage
 
 
 def summary(workers: Sequence[WorkerUse], most_named: int) -> Summary:
@@ -55,7 +56,7 @@ def summary(workers: Sequence[WorkerUse], most_named: int) -> Summary:
         gap = format_whole_seconds(max(worker.unreported_s for worker in late))
         reason = f"no report has come of the cell's last {gap}{' or less' * (len(late) > 1)}"
         troubled += [(worker, reason) for worker in late]
-    return Summary(deaths(workers), parts, words.problem_lines(troubled))
+    return Summary(deaths(workers), parts, words.problem_lines(troubled), next(iter(peaks), None))
 
 
 def history_summary(record: CellRecord) -> Summary | None:
@@ -97,11 +98,11 @@ def _measured(workers: Sequence[WorkerUse]) -> list[Peak]:
 
 
 def _shown(worker: WorkerUse) -> list[Peak]:
-    """Its RAM, and the fullest of the cards that it used."""
+    """Its RAM, and the fullest of the cards that it used. The fuller comes first."""
     measured = _measured([worker])
     cards = [peak for peak in measured if peak.device != HOST]
     ram = [peak for peak in measured if peak.device == HOST]
-    return [*ram, max(cards, key=_fullness)] if cards else ram
+    return sorted([*ram, max(cards, key=_fullness)], key=_fullness, reverse=True) if cards else ram
 
 
 def _fullness(peak: Peak) -> tuple[float, int]:
@@ -120,7 +121,7 @@ def _part(worker: WorkerUse) -> Part:
             activity = "CPU" if device == HOST else "util"
             figures.append(f"{activity} {format_percent(usage.utilization_pct)}")
         texts.append(", ".join(figures))
-    share, _ = max(map(_fullness, shown))
+    share, _ = _fullness(shown[0])
     return Part(words.label(worker), texts, min(share, 1) or None)
 
 

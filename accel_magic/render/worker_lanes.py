@@ -58,7 +58,7 @@ def _drawn(timeline: Timeline) -> list[WorkerLanes]:
 def _owner(worker: WorkerLanes, *, among_others: bool) -> str:
     if worker.workers == 1:
         return f"worker {words.short_name(worker.name)}"
-    return f"{worker.workers:,} more, summed" if among_others else f"{worker.workers:,} workers"
+    return f"sum of {worker.workers:,} {'more' if among_others else 'workers'}"
 
 
 def _lanes(worker: WorkerLanes) -> list[Lane]:

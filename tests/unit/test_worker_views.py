@@ -123,7 +123,8 @@ def test_a_footer_and_the_history_name_the_fullest_the_dead_and_the_silent():
     quick = cell(4, seconds=0.1, workers=[use("idle", 0)])
     for text in both(history_view([record, quick], 2)):
         assert "died 4 times" in text and "498 more" in text and SILENT in text
-        assert "idle" not in text
+        assert "idle" not in text and "~ sampled" in text
+        assert in_order(text, "Highest peak", "a worker's RAM ~3.75 GiB", "source")
 
 
 def test_what_was_kept_is_not_told_from_reports_that_stop_short():
@@ -176,7 +177,7 @@ def test_a_chart_is_bounded_keeps_the_sum_and_does_not_draw_silence_as_a_level()
     shown = activity(*workers)
     drawn = plot(shown.timeline)
     owners = list(dict.fromkeys(row.owner for row in drawn.rows))
-    assert owners == ["", "worker w0", "worker w2", "worker w1", "worker w3", "491 more, summed"]
+    assert owners == ["", "worker w0", "worker w2", "worker w1", "worker w3", "sum of 491 more"]
     assert {row.id for row in drawn.rows} == {"RAM", "gpu5"} and "5 more workers" in drawn.note
     (silent,) = [row for row in drawn.rows if row.owner == "worker w1"]
     assert (silent.bar, silent.utilization_pct, silent.memory_text) == (
