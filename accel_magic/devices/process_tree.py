@@ -16,7 +16,7 @@ import psutil
 
 from accel_magic.devices.procfs import children_of, field, read_text, stat_fields
 from accel_magic.devices.resident import OwnMemory, unreclaimable_bytes
-from accel_magic.devices.roles import identify
+from accel_magic.devices.roles import Identity, identify
 from accel_magic.model.units import MIB
 
 if sys.platform == "darwin":
@@ -59,7 +59,7 @@ class Descendant:
         self.started_at = self.first_seen - _age_s(self.process)
         self.gone_at: float | None = None  # when it was first missed
         self.forked = _is_forked(pid, stat_fields(pid))
-        self.identity = identify(self.process, self.forked, kernel_pid)
+        self.identity = Identity("unknown", "program")  # until the first `refresh`
         self.cpu_s = 0.0  # its own, and its ended children's
         self._kernel_pid = kernel_pid
         self._looks_like: object = None

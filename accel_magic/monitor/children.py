@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from accel_magic.devices.numbering import hidden_id
 from accel_magic.model.children import Child, count, grouped, title
 from accel_magic.model.holders import Holder
+from accel_magic.model.ranks import RankEnd
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB, format_bytes
 
@@ -43,6 +44,19 @@ def with_command_code(children: Sequence[Child], code: int | None) -> Sequence[C
     else:
         command = ended[0]._replace(exit_status=code if code >= 0 else 128 - code)
     return [command if child is ended[0] else child for child in children]
+
+
+def with_ranks(children: Sequence[Child], ranks: Sequence[RankEnd]) -> list[Child]:
+    """Adds what their launcher knew: a fork does not show its rank."""
+    by_pid = {end.pid: end for end in ranks}
+    found = []
+    for child in children:
+        if end := by_pid.get(child.pid):
+            child = child._replace(role="rank", rank=end.rank)
+            if child.ended_at is not None and child.exit_status is None and not child.signal:
+                child = child._replace(exit_status=end.exit_status, signal=end.signal)
+        found.append(child)
+    return found
 
 
 def as_holders(children: Sequence[Child]) -> list[Holder]:

@@ -19,10 +19,11 @@ from accel_magic.model.cells import (
 )
 from accel_magic.model.children import Child
 from accel_magic.model.diagnosis import Diagnosis
+from accel_magic.model.ranks import RankEnd
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
-from accel_magic.monitor.children import numbered, with_command_code
+from accel_magic.monitor.children import numbered, with_command_code, with_ranks
 
 if TYPE_CHECKING:
     from accel_magic.model.cluster import WorkerUse
@@ -55,6 +56,7 @@ class Entry:
     workers: Sequence[WorkerUse] = ()
     children: tuple[Child, ...] = ()
     command_code: int | None = None  # IPython's `_exit_code`, if the cell was one `!command`
+    ranks: Sequence[RankEnd] = ()  # from a launcher's exception
 
     @property
     def instant(self) -> bool:
@@ -95,6 +97,7 @@ class Entry:
             # A child process can use a card that is hidden from the kernel itself.
             if uuid not in ids and usage.scope == "kernel" and usage.memory.peak_bytes:
                 devices[hidden_id(uuid)] = usage
+        children = with_command_code(self.children, self.command_code)
         return CellRecord(
             self.execution_count,
             self.source,
@@ -106,7 +109,7 @@ class Entry:
             self.split,
             self.peak_by,
             workers=self.workers,
-            processes=numbered(with_command_code(self.children, self.command_code), ids),
+            processes=numbered(with_ranks(children, self.ranks), ids),
         )
 
 

@@ -98,6 +98,8 @@ class Errors:
         failures = self._failures(error, printed, ran_program=bool(cell and cell.ran_program))
         if error is not None:
             self._examined = _last_error_identity()
+        if cell:
+            cell.ranks = [end._replace(traceback="") for found in failures for end in found.ranks]
         label = cell_label(cell.execution_count) if cell else "an earlier cell"
         if follow_on := self._follow_on(failures):
             self._explained = self._examined

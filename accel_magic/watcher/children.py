@@ -31,15 +31,21 @@ class _Roll:
     def __init__(self, mark: protocol.Begin) -> None:
         self.cell, self.begin, self.end = mark.cell, mark.at, math.inf
         self.parts: dict[Followed, Part] = {}
+        self.is_open = False  # it has the levels that the cell began with
         self._done: list[Child] = []
+
+    @property
+    def is_instant(self) -> bool:
+        return self.end - self.begin < INSTANT_S
 
     def enter(self, everyone: Iterable[Followed]) -> None:
         for followed in everyone:
-            if followed not in self.parts and not followed.is_gone:
-                if followed.descendant.started_at < self.end:
-                    self.parts[followed] = Part(followed, is_new=self._started(followed))
-            elif followed in self.parts:
-                self.parts[followed].update()
+            if part := self.parts.get(followed):
+                part.update()
+            elif not followed.is_gone and followed.descendant.started_at < self.end:
+                is_new = self._started(followed)
+                if is_new or not self.is_instant:
+                    self.parts[followed] = Part(followed, is_new=is_new)
 
     def retire(self) -> None:
         """Keeps only the records of those that have left, and not too many of them."""
@@ -107,7 +113,6 @@ class ChildWatch:
             for earlier in self._rolls[-1:]:
                 earlier.end = min(earlier.end, mark.at)  # in case its end mark was dropped
             self._rolls.append(_Roll(mark))
-            self._rolls[-1].enter(self._followed.values())
 
     def end(self, mark: protocol.End) -> None:
         with self._lock:
@@ -123,13 +128,14 @@ class ChildWatch:
                 else:
                     self._cards[device] = timed.sample.by_pid
                     if timed.sample.by_pid and self._followed:
+                        self._open_rolls()
                         self._read_cards(self._followed.values())
                         self._enter(self._followed.values())
         except Exception as error:
             log_error("following children", error)
 
     def follow(self, *, closely: bool) -> None:
-        """Between samples, reads those whose memory moves. The guard needs all, and new ones."""
+        """Between samples, reads those whose memory moves; `closely`, all, and looks for more."""
         now = time.monotonic()
         if closely and now >= self._next_search:
             cpu_before = time.thread_time()
@@ -144,6 +150,7 @@ class ChildWatch:
             if wanted:
                 self._tree.read_again(wanted)
                 with self._lock:
+                    self._open_rolls()
                     for descendant in wanted:
                         everyone[descendant].read_memory()
                     self._enter(everyone[descendant] for descendant in wanted)
@@ -164,6 +171,7 @@ class ChildWatch:
             return found
 
     def _read_tree(self, sampled_at: float) -> None:
+        self._open_rolls()
         self._update_followed()
         ended = [roll for roll in self._rolls if roll.end <= sampled_at]
         everyone, now = self._followed.values(), time.monotonic()
@@ -171,7 +179,7 @@ class ChildWatch:
             followed.read_memory()
             followed.read_work(now, at_edge=bool(ended))
         self._read_cards(everyone)
-        if any(roll.end - roll.begin >= INSTANT_S for roll in ended):
+        if not all(roll.is_instant for roll in ended):
             for roll in self._rolls[len(ended) :]:  # what was done until now was the last cell's
                 roll.parts = {f: part for f, part in roll.parts.items() if part.is_new}
         self._enter(everyone)
@@ -181,6 +189,13 @@ class ChildWatch:
         for roll in ended:
             if children := roll.children():
                 self._send(protocol.Worked(roll.cell, children))
+
+    def _open_rolls(self) -> None:
+        """Just before new figures are taken, so that a cell's mark itself costs nothing."""
+        for roll in self._rolls:
+            if not roll.is_open and not roll.is_instant:
+                roll.is_open = True
+                roll.enter(self._followed.values())
 
     def _update_followed(self) -> None:
         known = self._followed

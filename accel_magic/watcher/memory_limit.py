@@ -30,6 +30,7 @@ _LEAD_S = 0.1  # how long a signal may take to stop a cell
 _WORKERS_LEEWAY = 0.02  # of the limit
 _LEAST_GROWTH_BYTES = 16 * MIB
 _LARGEST_STEP_BYTES = 256 * MIB
+_NEAR_BYTES = 4096 * MIB
 _SETTLED_S = 0.06
 
 
@@ -68,6 +69,14 @@ class MemoryLimitWatch:
         self._counted_at = 64 * MIB  # a kernel's own size
         self._rose_at: float | None = None
         self._signalled_at = 0.0
+
+    @property
+    def guard_is_near(self) -> bool:
+        """Whether children could reach its bound between two of the host's samples."""
+        guard, last = self.guard, list(self._recent)[-1:]
+        if guard is None or not last:
+            return False
+        return any(bound - level < _NEAR_BYTES for level, bound, _ in self._bounds(guard, last[0]))
 
     def set_limit(self, limit_bytes: int | None) -> None:
         """What counts as in use depends on the limit, so the earlier readings say nothing now."""
@@ -188,16 +197,20 @@ class MemoryLimitWatch:
         if not (grown and now.cells_own == max(levels) > levels[0]):
             return
         rate = (now.cells_own - levels[0]) / max(now.at - window[0].at, 0.01)
-        limit = self._host.limit_bytes
-        bounds = [(now.used, int(limit * (guard.fraction or _DEFAULT_GUARD)), limit)]
-        if guard.size_bytes:
-            bounds.insert(0, (now.own, int(guard.size_bytes * _DEFAULT_GUARD), guard.size_bytes))
-        for level, bound, of in bounds:
+        for level, bound, of in self._bounds(guard, now):
             ahead = min(rate, bound) * _LEAD_S
             if level + ahead >= bound and now.at - self._signalled_at > 0.02:
                 self._signalled_at = now.at
                 self._signal(protocol.GuardEvent(cell.cell, level, of, rate, bound - level), now)
                 return
+
+    def _bounds(self, guard: protocol.SetGuard, now: _Reading) -> list[tuple[int, int, int]]:
+        """Each level that the guard holds down, with its bound and the limit that is named."""
+        limit = self._host.limit_bytes
+        bounds = [(now.used, int(limit * (guard.fraction or _DEFAULT_GUARD)), limit)]
+        if guard.size_bytes:
+            bounds.insert(0, (now.own, int(guard.size_bytes * _DEFAULT_GUARD), guard.size_bytes))
+        return bounds
 
     def _signal(self, event: protocol.GuardEvent, now: _Reading) -> None:
         tree = self._host.tree

@@ -181,7 +181,7 @@ class Watcher:
         while self._busy.is_set() or self._busy.wait():
             level = last
             try:
-                self._children.follow(closely=self.memory_limit.guard is not None)
+                self._children.follow(closely=self.memory_limit.guard_is_near)
                 level, now = self._host.tree.resident_bytes(), time.monotonic()
                 if level != last:
                     self._host_track.add_kernel_level(now, level)

@@ -7,8 +7,9 @@ import pytest
 from accel_magic.devices.process_tree import Weight, apportion
 from accel_magic.devices.roles import classify, rank_given, short_command
 from accel_magic.model.children import Child, count
+from accel_magic.model.ranks import RankEnd
 from accel_magic.model.units import MIB
-from accel_magic.monitor.children import with_command_code
+from accel_magic.monitor.children import with_command_code, with_ranks
 from accel_magic.render.children import cell_rows
 from accel_magic.watcher.children import MOST_APART, fold
 from accel_magic.watcher.ending import Ending, of_zombie
@@ -93,6 +94,12 @@ def test_ipythons_code_goes_only_to_a_lone_command(code, ending):
     (found,) = with_command_code([one], code)
     assert (found.exit_status, found.signal) == ending
     assert with_command_code([one, other], code) == [one, other]
+
+
+def test_a_launcher_numbers_its_forks_and_fills_in_their_endings():
+    forks = [child(pid, role=None, exit_status=None) for pid in (1, 2)]
+    rank, other = with_ranks(forks, [RankEnd(3, 1, signal="SIGKILL")])
+    assert (rank.role, rank.rank, rank.signal, other) == ("rank", 3, "SIGKILL", forks[1])
 
 
 def test_a_zombie_shows_its_status_until_it_is_collected():
