@@ -65,7 +65,7 @@ class _Roll:
                 followed.descendant,
                 max(0, part.grown_bytes),
                 part.is_new,
-                followed.descendant.identity.supervisor or any(self._earlier_programs(followed)),
+                self._serves(followed),
             )
             for followed, part in self.parts.items()
             if not followed.is_gone and self._is_for_cell(part)
@@ -80,6 +80,11 @@ class _Roll:
             return False
         seconds = min(time.monotonic(), self.end) - self.begin
         return part.is_new or (seconds >= INSTANT_S and part.has_worked(seconds))
+
+    def _serves(self, followed: Followed) -> bool:
+        """A nanny replaces its worker, which is then like a pool's."""
+        above = (program.descendant.identity for program in self._earlier_programs(followed))
+        return followed.descendant.identity.supervisor or not all(i.supervisor for i in above)
 
     def _earlier_programs(self, followed: Followed | None) -> Iterator[Followed]:
         """Among it and its ancestors."""
