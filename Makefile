@@ -43,6 +43,7 @@ bench: .venv/dev-ready .venv/peers/ready
 	$(BIN)/python -m benchmarks.explaining
 	$(BIN)/python -m benchmarks.peak
 	$(BIN)/python -m benchmarks.fit
+	$(BIN)/python -m benchmarks.cluster
 
 docs: .venv/dev-ready
 	$(BIN)/python -m scripts.reference

@@ -25,13 +25,13 @@ def kernel_in(folder, env):
         kernel.close()
 
 
-def _cpu_clock(process):
+def cpu_clock(process):
     """It counts nanoseconds, where /proc counts ticks of 10 ms."""
     return time.clock_gettime((~process.pid << 3) | 2)
 
 
 def cpu_seconds(kernel):
-    return sum(map(_cpu_clock, [kernel.process, *kernel.watchers(), *kernel.relays()]))
+    return sum(map(cpu_clock, [kernel.process, *kernel.watchers(), *kernel.relays()]))
 
 
 def memory_mib(kernel, kind):
@@ -79,9 +79,9 @@ def side_by_side(kernels, code):
                     os.sched_setaffinity(thread.id, cores)
 
     def run(kernel):
-        before = _cpu_clock(kernel.process)
+        before = cpu_clock(kernel.process)
         kernel.run(code)
-        return _cpu_clock(kernel.process) - before
+        return cpu_clock(kernel.process) - before
 
     confine({min(cores)})
     try:

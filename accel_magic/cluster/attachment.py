@@ -89,8 +89,9 @@ class Cluster(Record):
         """There the client's methods return awaitables, so the cell need not wait for them."""
 
         async def run() -> None:
+            client: Any = self.client()
             try:
-                if (client := self.client()) is not None:
+                if client is not None:
                     await asyncio.wait_for(call(client), _GIVE_UP_S)
             except asyncio.TimeoutError:
                 pass  # the request is on its way, and is answered if the scheduler recovers
@@ -98,11 +99,18 @@ class Cluster(Record):
                 log_error("asking the scheduler", error)
                 if not self.started:
                     self._problem = f"The scheduler of `{self.name}` cannot be watched: {error}"
+                    with contextlib.suppress(Exception):
+                        client.unsubscribe_topic(plugins.news_topic(self._topic))
+                    self._drop_handler()
                     self.stop(time.monotonic())
 
         if (client := self.client()) is not None:
             with contextlib.suppress(RuntimeError):  # its loop has closed
                 client.loop.add_callback(run)
+
+    def _drop_handler(self) -> None:
+        """Which `unsubscribe_topic` keeps."""
+        getattr(self.client(), "_event_handlers", {}).pop(plugins.news_topic(self._topic), None)
 
     def _on_event(self, event: tuple[float, Any]) -> None:
         try:
@@ -110,9 +118,7 @@ class Cluster(Record):
             if not self.stopped:
                 self.hear(sent, news, time.monotonic())
             if news[-1][0] == plugins.STOPPED:
-                # `unsubscribe_topic` would keep the handler, and make the scheduler list the topic.
-                handlers = getattr(self.client(), "_event_handlers", {})
-                handlers.pop(plugins.news_topic(self._topic), None)
+                self._drop_handler()  # the scheduler drops the topic, and our subscription with it
             elif self._detached and any(piece[0] == plugins.STARTED for piece in news):
                 self._ask_to_stop()  # the first request overtook the plug-in
         except Exception as error:  # Dask would print it under the user's cell

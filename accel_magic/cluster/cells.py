@@ -8,7 +8,7 @@ import math
 import threading
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from accel_magic.cluster.course import Course
@@ -19,17 +19,21 @@ from accel_magic.model.cluster import WorkerUse
 from accel_magic.model.readings import HOST, DeviceStatus
 
 NOT_YET = "its samples of this cell have not arrived"
+NOT_ALL = "its last samples of this cell have not arrived"
+PROMPT_S = 1.5  # a worker that was heard from so lately would have told of a change
 
 _SHORTEST_S = 0.03  # a quicker cell falls between two samples
 _CLOSING_S = 0.25  # the first sample after a cell's end shows how it ended
 _MOST_OPEN = 200
 _MOST_NUMBERS = 1_000_000  # in all cells' rows, which is 8 MB
-_ROW_OVERHEAD = 14
+_ROW_OVERHEAD = 15
 _KEPT_OF_OLD_CELLS = 4
 _MOST_DRAWN = 8
-# A device's part of a row: start, end and peak of its own and of all bytes, and then busy seconds.
+# A row begins with the time that it is complete to. Each device's part has the start, end and peak
+# of its own and of all bytes, and then its busy seconds.
 _OWN, _USED, _BUSY, _JUDGED, _WIDTH = 0, 3, 6, 7, 8
 _EMPTY = array("d", [UNKNOWN] * 6 + [0, 0])
+_NOT_YET: dict[str, Usage] = {HOST: Usage(problem=NOT_YET)}
 
 
 class CellWorkers(Sequence[WorkerUse]):
@@ -40,7 +44,6 @@ class CellWorkers(Sequence[WorkerUse]):
         self.ended = self.closes = math.inf
         self.rows: dict[Identity, array[float]] = {}
         self.deaths: collections.Counter[Identity] = collections.Counter()
-        self.behind: dict[Identity, float] = {}  # how far the reports go that stop short
         self.present = present
         self.uses: list[WorkerUse] | None = None
         self._cells = cells
@@ -62,39 +65,46 @@ class CellWorkers(Sequence[WorkerUse]):
             uses = self.uses
             if uses is None:
                 workers = dict.fromkeys(itertools.chain(self.present, self.rows, self.deaths))
-                uses = self.uses = [self._use(worker) for worker in workers]
+                uses = self.uses = [use for worker in workers if (use := self._use(worker))]
                 self._cells.note_drawn(self)
             return uses
 
-    def _use(self, worker: Identity) -> WorkerUse:
-        row, judged = self.rows.get(worker, ()), self.ended - self.started >= SHORTEST_JUDGED_S
+    def _use(self, worker: Identity) -> WorkerUse | None:
+        row, deaths, running = self.rows.get(worker), self.deaths[worker], self.ended == math.inf
+        awaited = not (running or deaths or worker.gone or worker.problem)
+        heard = row[0] if row else self.started
+        unreported_s = round(max(0.0, self.closes - heard), 3) if awaited else 0.0
+        if row is None or not worker.devices:
+            if deaths:
+                return WorkerUse(worker.name, worker.host, {}, deaths)
+            if worker.gone or (running and not worker.problem):
+                return None
+            if worker.problem:
+                return WorkerUse(worker.name, worker.host, {HOST: Usage(problem=worker.problem)})
+            return WorkerUse(worker.name, worker.host, _NOT_YET, 0, unreported_s)
+        judged = self.ended - self.started >= SHORTEST_JUDGED_S
         devices: dict[str, Usage] = {
             status.id: _usage(row[at : at + _WIDTH], status, judged)
-            for at, status in zip(range(0, len(row), _WIDTH), worker.devices.values(), strict=False)
+            for at, status in zip(range(1, len(row), _WIDTH), worker.devices.values(), strict=False)
         }
-        if not devices and not self.deaths[worker]:
-            devices = {HOST: Usage(problem=worker.problem or NOT_YET)}
-        unreported_s = 0.0
-        if self.ended < math.inf and not self.deaths[worker] and (row or not worker.problem):
-            heard = self.behind.get(worker, self.closes) if row else self.started
-            unreported_s = round(max(0.0, self.closes - heard), 3)
-        return WorkerUse(worker.name, worker.host, devices, self.deaths[worker], unreported_s)
+        if awaited and heard < self.ended - PROMPT_S:
+            for device, usage in devices.items():
+                memory = usage.memory._replace(end_bytes=None)
+                devices[device] = usage._replace(memory=memory, problem=NOT_ALL)
+        return WorkerUse(worker.name, worker.host, devices, deaths, unreported_s)
 
     def fold(self, worker: Worker, since: float, until: float) -> int:
         """Takes in that stretch of its courses. Gives how many numbers were added."""
         row = self.rows.get(worker.identity)
         added = 0 if row else _ROW_OVERHEAD
-        row = row or self.rows.setdefault(worker.identity, array("d"))
-        for at, course in zip(itertools.count(0, _WIDTH), worker.courses.values()):
+        row = row or self.rows.setdefault(worker.identity, array("d", [0]))
+        row[0] = until
+        for at, course in zip(itertools.count(1, _WIDTH), worker.courses.values()):
             if at == len(row):
                 row += _EMPTY
                 added += _WIDTH
                 _, row[at + _OWN], row[at + _USED], _ = course.at(self.started)
             self._fold(row, at, course, max(since, self.started), min(until, self.closes))
-        if until < self.closes:
-            self.behind[worker.identity] = until
-        elif self.behind.pop(worker.identity, None) and not self.behind:
-            self.behind = {}  # an emptied dict keeps its room
         self.uses = None
         return added
 
@@ -120,13 +130,12 @@ class CellWorkers(Sequence[WorkerUse]):
 
         def fullness(worker: Identity) -> float:
             peaks = zip(
-                self.rows[worker][_OWN + 2 :: _WIDTH], worker.devices.values(), strict=False
+                self.rows[worker][1 + _OWN + 2 :: _WIDTH], worker.devices.values(), strict=False
             )
             return max((peak / (d.total_bytes or math.inf) for peak, d in peaks), default=0)
 
         kept = sorted(self.rows, key=fullness)[-_KEPT_OF_OLD_CELLS:]
         self.rows = {w: row for w, row in self.rows.items() if w in kept or w in self.deaths}
-        self.behind = {w: until for w, until in self.behind.items() if w in self.rows}
         self.present, self.uses = (), None
 
     def size(self) -> int:
@@ -136,6 +145,9 @@ class CellWorkers(Sequence[WorkerUse]):
 def _usage(part: Sequence[float], device: DeviceStatus, judged: bool) -> Usage:
     own = part[_OWN + 2] >= 0
     start, end, peak = map(known, part[_OWN:_USED] if own else part[_USED:_BUSY])
+    if own:  # its share is known at some point, so where the driver left it out it held nothing
+        start = 0 if part[_OWN] == UNKNOWN and part[_USED] >= 0 else start
+        end = 0 if part[_OWN + 1] == UNKNOWN and part[_USED + 1] >= 0 else end
     busy = round(part[_BUSY] / part[_JUDGED], 1) if judged and part[_JUDGED] else None
     return Usage(
         Level(start, end, peak),
@@ -166,7 +178,8 @@ class Cells:
             self._open[-1].closes = min(self._open[-1].closes, at)
         self._open.append(CellWorkers(self, at, present))
 
-    def end(self, at: float) -> Sequence[WorkerUse]:
+    def end(self, at: float, prompt: Iterable[Worker] = ()) -> Sequence[WorkerUse]:
+        """The `prompt` workers report a change at once, so their silence means that none came."""
         cell = self.running
         if cell is None:
             return ()
@@ -178,6 +191,9 @@ class Cells:
             return ()
         cell.ended, cell.closes, cell.uses = at, at + _CLOSING_S, None
         self._whole.append(cell)
+        for worker in prompt:
+            if worker.present and at - PROMPT_S < worker.heard < cell.started:
+                self._numbers += cell.fold(worker, cell.started, cell.started)
         return cell
 
     def fold(self, worker: Worker, since: float, until: float) -> None:

@@ -128,6 +128,9 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
             else:
                 del self._posts[worker]
 
+    def restart(self, scheduler: Any) -> None:
+        self._closing.update(scheduler.workers)
+
     def remove_client(self, scheduler: Any, client: str) -> None:
         if client == self._order.client:
             self._stop()
@@ -140,7 +143,7 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
                 self._tell(*msg)
         elif topic in self._posts and isinstance(msg, dict):
             closing = msg.get("status") in ("closing", "closing_gracefully")
-            if closing or msg.get("action") == "close-worker":
+            if closing or msg.get("expected") or msg.get("action") == "close-worker":
                 self._closing.add(topic)
 
     async def close(self) -> None:

@@ -106,7 +106,8 @@ class Record:
 
     def end_cell(self, at: float) -> Sequence[WorkerUse]:
         with self._changed:
-            return self._cells.end(at)
+            prompt = self._pace_s == plugins.pace_for(0)
+            return self._cells.end(at, self._workers.values() if prompt else ())
 
     def running_cell(self) -> Sequence[WorkerUse]:
         with self._changed:
@@ -176,7 +177,7 @@ class Record:
             self._end(worker.life, max(worker.heard, worker.life.left or at))
         worker.life = self._lives[address] = Life(worker, key, address, pid, bool(nanny), at)
         worker.identity.name, worker.identity.problem, worker.clock = name, None, Clock()
-        self._present = None
+        worker.identity.gone, self._present = False, None
 
     def _place(
         self, life: Life, host: str | None, python: str, trouble: str | None, detail: str | None
@@ -217,7 +218,8 @@ class Record:
     def _leave(self, life: Life, at: float, *, died: bool) -> None:
         if life.left is not None:
             return
-        life.left, self._present = at, None
+        life.left, life.worker.identity.gone, self._present = at, True, None
+        self._cells.redraw()
         if died:
             self._cells.note_death(life.worker.identity, at)
         if not (died and life.has_nanny):  # else its last report is on the way

@@ -20,6 +20,7 @@ class Identity:
     host: str
     devices: dict[DeviceId, DeviceStatus] = field(default_factory=dict)  # without their levels
     problem: str | None = None  # why it is not sampled
+    gone: bool = False
 
 
 @dataclass(eq=False, slots=True)

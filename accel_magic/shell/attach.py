@@ -23,13 +23,17 @@ def attach(extension: Extension, name: str | None) -> None:
     monitor, say = extension.monitor, extension.output.say
     if not monitor.watching:
         raise UsageError("accel_magic is off. Run `%accel on` first.")
-    name, client = _client(extension.shell.user_ns, name)
+    namespace = extension.shell.user_ns
+    if name is None and len(running := _running(namespace)) == 1:
+        name = running[0]
+    if (refusal := _refusal(namespace, name)) or name is None:
+        raise UsageError(refusal)
     from accel_magic.cluster.attachment import Cluster  # distributed
 
     earlier = monitor.cluster
-    other = earlier and not earlier.stopped and earlier.client() is not client
+    other = earlier and not earlier.stopped and earlier.client() is not namespace[name]
     monitor.detach()
-    cluster = monitor.cluster = Cluster(client, name)
+    cluster = monitor.cluster = Cluster(namespace[name], name)
     if monitor.running:
         cluster.begin_cell(monitor.running.started)
     cluster.attach()
@@ -64,40 +68,41 @@ def detach(extension: Extension) -> None:
         )
 
 
-def _client(namespace: Mapping[str, object], name: str | None) -> tuple[str, Any]:
+def _running(namespace: Mapping[str, Any]) -> list[str]:
+    """A name for each client that is connected."""
+    names = [name for name in client_names(namespace) if namespace[name].status == "running"]
+    return list({id(namespace[name]): name for name in reversed(names)}.values())[::-1]
+
+
+def _refusal(namespace: Mapping[str, Any], name: str | None) -> str | None:
+    """Not raised here, where the error's traceback would keep the user's client alive."""
     if "distributed" not in sys.modules and importlib.util.find_spec("distributed") is None:
-        raise UsageError(
-            "`%accel attach` needs Dask's `distributed`: run `%pip install distributed`."
-        )
-    clients: dict[str, Any] = {each: namespace[each] for each in client_names(namespace)}
-    running = [each for each, client in clients.items() if client.status == "running"]
-    hint = (
-        f"Try `%accel attach {running[0]}`."
-        if running
-        else "Make one first, as in `client = distributed.Client(cluster)`."
-    )
+        return "`%accel attach` needs Dask's `distributed`: run `%pip install distributed`."
+    running = _running(namespace)
+    hint = "Make one first, as in `client = distributed.Client(cluster)`."
+    hint = f"Try `%accel attach {running[0]}`." if running else hint
     if name is None:
-        if len({id(clients[each]) for each in running}) != 1:
-            raise UsageError(f"Name the variable that holds your Dask client. {hint}")
-        name = running[0]
+        return f"Name the variable that holds your Dask client. {hint}"
     if name not in namespace:
-        raise UsageError(f"{name!r} is not the name of a variable. {hint}")
-    client: Any = namespace[name]
+        return f"{name!r} is not the name of a variable. {hint}"
+    client = namespace[name]
     if not client_names({"client": client}):
         kind = type(client)
         if issubclass(kind, getattr(sys.modules.get("distributed.deploy"), "Cluster", ())):
-            made = f"Run `client = {name}.get_client()`, then `%accel attach client`."
-            hint = hint if running else made
-        raise UsageError(f"`{name}` is a {kind.__name__}, not a Dask client. {hint}")
+            own = [each for each in running if namespace[each].cluster is client]
+            free = "client" if "client" not in namespace else f"{name}_client"
+            hint = f"Run `{free} = {name}.get_client()`, then `%accel attach {free}`."
+            hint = f"Try `%accel attach {own[0]}`." if own else hint
+        return f"`{name}` is of type {kind.__name__}, not a Dask client. {hint}"
+    if client.status in ("closing", "closed"):
+        return f"`{name}` is closed. {hint}"
     if client.asynchronous:
-        raise UsageError(
+        return (
             f"`{name}` is an asynchronous client, which hears nothing while a cell runs. Attach an"
             " ordinary `distributed.Client` to the same scheduler."
         )
-    if client.status == "connecting":
-        raise UsageError(f"`{name}` has lost its scheduler, and is trying to reconnect.")
     if client.status != "running":
-        raise UsageError(f"`{name}` is closed. {hint}")
+        return f"`{name}` has lost its scheduler, and is trying to reconnect."
     if not hasattr(client, "register_plugin"):
-        raise UsageError("`%accel attach` needs `distributed` 2023.9.2 or later.")
-    return name, client
+        return "`%accel attach` needs `distributed` 2023.9.2 or later."
+    return None

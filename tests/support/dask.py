@@ -72,7 +72,7 @@ class DaskCluster:
         """Gives a kernel a client, once that many workers have joined."""
         kernel.run(
             f"import distributed\n{name} = distributed.Client({self.address!r}, timeout=60)\n"
-            f"{name}.wait_for_workers({workers}, timeout=100)"
+            f"{workers} and {name}.wait_for_workers({workers}, timeout=100)"
         )
 
     def install_package(self):
