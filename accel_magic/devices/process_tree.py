@@ -91,7 +91,8 @@ class Descendant:
         looks_like = name, self.forked, fields[_THREADS_FIELD]
         found = self.identity
         if looks_like != self._looks_like and found.role != "rank":  # whose threads end first
-            found = identify(self.process, self.forked, self._kernel_pid)
+            with contextlib.suppress(psutil.Error):  # it is ending, or another user's
+                found = identify(self.process, self.forked, self._kernel_pid)
         self.read_memory()
         if self.private_bytes:  # a dying process shows nothing
             self.identity, self._looks_like = found, looks_like

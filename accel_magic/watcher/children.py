@@ -48,8 +48,8 @@ class _Roll:
                     self.parts[followed] = Part(followed, is_new=is_new)
 
     def retire(self) -> None:
-        """Keeps only the records of those that have left, and not too many of them."""
-        gone = [p for p in self.parts.values() if p.followed.descendant.gone_at is not None]
+        """Keeps only the records of those that have ended, and not too many of them."""
+        gone = [p for p in self.parts.values() if p.followed.has_left_and_ended]
         self._done += self._records(gone)
         for part in gone:
             del self.parts[part.followed]

@@ -48,6 +48,10 @@ class Followed:
         return self._ended_at is not None or self.descendant.gone_at is not None
 
     @property
+    def has_left_and_ended(self) -> bool:
+        return self.descendant.gone_at is not None and self._end()[0] is not None
+
+    @property
     def is_awaited(self) -> bool:
         return self._waiter is not None and self._waiter.is_alive()
 
