@@ -18,6 +18,7 @@ from accel_magic.blackbox.layout import (
 )
 from accel_magic.blackbox.stderr_files import FILE_NAMES
 from accel_magic.model.cells import cell_label
+from accel_magic.model.children import Child, Role
 from accel_magic.model.death import Death
 from accel_magic.model.holders import Holder, Layout
 from accel_magic.model.machine import Machine, System
@@ -96,6 +97,7 @@ def death_in(record: Any, folder: Path) -> Death:
         timeline=_timeline(record["samples"], _number(record["unix_time"]) or 0),
         machine=machine,
         job_end_time=_number(record.get("job_end_time")),
+        children=[_child(entry) for entry in record.get("children", ())],
     )
 
 
@@ -115,6 +117,11 @@ def _machine(entry: Any) -> Machine | None:
         bool(entry["set_by_wsl"]),
         *(_number(entry[f"{name}_bytes"]) for name in ("commit", "commit_limit", "swapped")),
     )
+
+
+def _child(entry: Any) -> Child:
+    size = {HOST: _number(entry["bytes"]) or 0}
+    return Child(0, "", size, size, entry["role"] if entry["role"] in get_args(Role) else None)
 
 
 def _line(entry: Any) -> Line | None:

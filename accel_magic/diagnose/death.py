@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from accel_magic.diagnose import exit_codes
+from accel_magic.diagnose.children.copies import crowd_at, in_children, instead_of_variables
 from accel_magic.diagnose.engine import resolve
 from accel_magic.diagnose.findings import Finding, known, word
 from accel_magic.diagnose.memory.holders import largest
@@ -16,11 +17,12 @@ from accel_magic.model.cells import cell_label, first_line
 from accel_magic.model.death import Death
 from accel_magic.model.diagnosis import Diagnosis, Evidence, Failure, Location
 from accel_magic.model.machine import System
-from accel_magic.model.readings import NEAR_LIMIT
+from accel_magic.model.readings import HOST, NEAR_LIMIT
 from accel_magic.model.setup import Setup
 from accel_magic.model.units import format_bytes, format_seconds, shorten
 
 _MOST_LINES = 5000
+_MOST_CELLS = 10**6
 _LAST_WORDS = 60  # lines, with room for a native stack trace
 _LASTING = {
     "library-version-mismatch",
@@ -146,18 +148,27 @@ def _out_of_memory(death: Death) -> Finding:
     made = widening_on(death.line.source, arrays) if death.line else None
     limit = death.used_bytes or 0  # where it was killed
     findings += [made.finding] if made and made.bytes > limit / 10 else []
+    fixes = savings(death.holders, limit, made)
+    held = in_children(death.children, HOST, _cells(death))
+    if held.bytes > limit / 2 > 0:
+        crowded = crowd_at(held.copies, limit, min(limit, death.total_bytes or limit))
+        findings.append(f"Processes that it had started held {format_bytes(held.bytes)}.")
+        findings += [crowded.finding] if crowded else []
+        fixes = instead_of_variables(crowded)
     return Finding(
         "host-oom",
         title,
         facts=known(used_bytes=death.used_bytes, total_bytes=death.total_bytes)
         | {"likely": not certain},
         findings=tuple(findings),
-        fixes=tuple(
-            closing(
-                savings(death.holders, limit, made), other.values(), death.machine, guarded=False
-            )
-        ),
+        fixes=tuple(closing(fixes, other.values(), death.machine, guarded=False)),
     )
+
+
+def _cells(death: Death) -> list[str]:
+    """By number. The record has only the one that was running."""
+    count = death.execution_count
+    return [*[""] * count, death.source] if death.source and count and count < _MOST_CELLS else []
 
 
 def _from_stderr(death: Death, setup: Setup | None) -> Finding | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from accel_magic.model.children import Child
 from accel_magic.model.holders import Holder, Layout
 from accel_magic.model.machine import Machine
 from accel_magic.model.timeline import Line, Timeline
@@ -30,3 +31,4 @@ class Death(NamedTuple):
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began
     machine: Machine | None = None  # in its last moments
     job_end_time: int | None = None  # Slurm's
+    children: Sequence[Child] = ()  # with their RAM, as they were last seen

@@ -1,9 +1,12 @@
 """What holds memory inside the kernel. Names and figures only: no record keeps an object alive."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from accel_magic.model.units import format_bytes
+
+if TYPE_CHECKING:
+    from accel_magic.model.copies import InChildren
 
 HolderKind = Literal["variable", "traceback", "output", "process", "unaccounted"]
 Form = Literal["array", "table", "model", "optimizer", "container", "figures", "object"]
@@ -94,6 +97,7 @@ class Growth(NamedTuple):
     seconds: float  # over which it was seen
     holder: Holder | None = None
     holder_certain: bool = False
+    in_children: "InChildren | None" = None  # where the climb is theirs
 
 
 class Returned(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from accel_magic.model.copies import InChildren
 from accel_magic.model.disks import Survey
 from accel_magic.model.holders import Holders, Layout
 from accel_magic.model.machine import Machine
@@ -64,3 +65,5 @@ class Snapshot(NamedTuple):
     run: Run | None = None
     deadline: Deadline | None = None
     unix_time: float = 0.0
+    in_children: Mapping[str, InChildren] = {}  # by device, where one is over half full
+    kernel_rise_bytes: int = 0  # of its own RAM since the cell began, without its children's

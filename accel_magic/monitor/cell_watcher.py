@@ -10,8 +10,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from accel_magic.devices.resident import read_own_memory
+from accel_magic.diagnose.children.copies import in_children
 from accel_magic.frameworks import imported_names
-from accel_magic.model.readings import Status
+from accel_magic.model.copies import InChildren
+from accel_magic.model.readings import HOST, Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.snapshot import InputTime, RamPressure, Snapshot
 from accel_magic.model.speed import Feeder, StackSample
@@ -52,6 +55,7 @@ class ShellAccess(NamedTuple):
     find_cell_line: FindCellLine
     options: Callable[[], speed.SpeedOptions]
     show: Callable[[str, Notice], None]  # in place of the last notice on that topic
+    sources: Sequence[str]  # of every cell so far, by number
 
 
 class CellWatcher:
@@ -173,6 +177,9 @@ class CellWatcher:
             filling=cell.filling,
             arrays={**cell.arrays, **cell.passed},
         )
+        if held := self._in_children(snapshot):
+            rise = read_own_memory().resident_bytes - cell.memory.resident_bytes
+            snapshot = snapshot._replace(in_children=held, kernel_rise_bytes=rise)
         if not (imported_names() and (snapshot.lanes or ended)):
             return snapshot
         compiles = self._monitor.compiles
@@ -195,6 +202,26 @@ class CellWatcher:
         lanes = self._monitor.lanes(max(elapsed, 0.01), columns, timeout_s)
         self._lanes_until = seconds if lanes else self._lanes_until
         return lanes
+
+    def _in_children(self, snapshot: Snapshot) -> dict[str, InChildren]:
+        """Empty unless a warning could use it."""
+        lanes = () if snapshot.ended else snapshot.lanes
+        devices: set[str] = {lane.id for lane in lanes if growth.is_past_half(lane)}
+        if snapshot.pressure and "the pressure warning" not in self.notices:
+            devices.add(HOST)
+        if not devices:
+            return {}
+        if snapshot.ended:
+            children = [
+                c._replace(last_bytes=c.peak_bytes) for c in self._monitor.history()[-1].processes
+            ]
+        else:  # a pool's peaks may be an earlier cell's
+            children = [
+                c._replace(peak_bytes=c.last_bytes) for c in self._monitor.living_children()
+            ]
+        cells = self._shell.sources[:]
+        is_last = self.cell.execution_count == len(cells) - 1
+        return {d: in_children(children, d, cells if is_last else ()) for d in devices if children}
 
     def _pressure(self) -> RamPressure | None:
         news = self.cell.pressure

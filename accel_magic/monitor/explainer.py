@@ -24,7 +24,7 @@ from accel_magic.program.checked import read_checked
 from accel_magic.program.handover import read_handover
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.origins import names_used
-from accel_magic.program.ranks import quoted_lines
+from accel_magic.program.quoted_lines import quoted_lines
 from accel_magic.program.source import FindCellLine
 from accel_magic.program.targets import read_targets
 from accel_magic.program.workload import read_workload
@@ -95,7 +95,7 @@ def _evidence(
         oom_killed=bool(failed.entry and failed.entry.oom_killed),
         growth=failed.growth,
         cells=failed.sources if is_last else (),
-        lines=quoted_lines(failures, failed.find_cell_line),
+        lines=quoted_lines(failures, failed.find_cell_line, failed.sources),
         frees_first=bool(failed.entry and failed.entry.started < monitor.freed_at),
         children=records[-1].processes if failed.entry else (),
     )

@@ -16,6 +16,7 @@ from accel_magic.frameworks import imported_names
 from accel_magic.frameworks.compiles import Compiles
 from accel_magic.frameworks.feeders import InputTimer
 from accel_magic.model.cells import CellRecord, Span
+from accel_magic.model.children import Child
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.progress import Deadline
 from accel_magic.model.readings import HOST, Allocator, Card, DeviceStatus, Status
@@ -233,6 +234,10 @@ class Monitor:
         disks = status.disks_in_use(survey.disks) if survey else ()
         found = self._status_of(readings, [], on_demand=on_demand)
         return found._replace(disks=disks, processes=numbered(children, self._ids()))
+
+    def living_children(self) -> tuple[Child, ...]:
+        """Safe on any thread."""
+        return numbered(self.watcher.children(_CHILDREN_TIMEOUT_S), self._ids())
 
     def read_status(self, timeout_s: float) -> Status:
         """From the watcher as it is, and from nothing else. Safe on any thread."""

@@ -6,17 +6,11 @@ import contextlib
 import os
 import pickletools
 import traceback
-from collections.abc import Iterable
 
 from accel_magic.diagnose.children.reports import ending
-from accel_magic.diagnose.children.tracebacks import users_frames
-from accel_magic.diagnose.text import cleaned
 from accel_magic.frameworks.kinds import name_of, stored
-from accel_magic.model.diagnosis import Failure
 from accel_magic.model.ranks import RankEnd
-from accel_magic.model.timeline import Line
 from accel_magic.program.frames import library_variables
-from accel_magic.program.source import FindCellLine, located
 
 _FAILURES = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
 _LARGEST_FILE_BYTES = 2**20
@@ -68,22 +62,3 @@ def _error_file(path: object) -> tuple[float, str]:
                 if isinstance(value, str):
                     return os.fstat(file.fileno()).st_mtime, value
     return float("inf"), ""
-
-
-def quoted_lines(
-    failures: Iterable[Failure], find_cell_line: FindCellLine | None
-) -> dict[tuple[str, int], Line]:
-    """The user's lines that other processes' tracebacks name, by path and number."""
-    texts = (
-        text
-        for failure in failures
-        for text in (failure.text, failure.remote, *(end.traceback for end in failure.ranks))
-    )
-    frames = {f[:2]: f for text in texts if text for f in users_frames(cleaned(text)[1])}
-    lines = {}
-    for (path, number), frame in frames.items():
-        line = Line(*located(path, number, find_cell_line))
-        # A script may have run in another folder, or have changed since.
-        if line.source and line.source.startswith(frame.source[:100]):
-            lines[path, number] = line
-    return lines

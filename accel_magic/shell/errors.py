@@ -11,11 +11,13 @@ from dataclasses import replace
 from typing import Any
 
 from accel_magic.diagnose import catalogue
+from accel_magic.diagnose.children.copies import copies_of
 from accel_magic.diagnose.follow_on import follow_on_error
 from accel_magic.diagnose.memory.pressure import explain_guard
 from accel_magic.model.cells import cell_label
 from accel_magic.model.diagnosis import Diagnosis, Ending, Failure, Location
 from accel_magic.model.holders import Growth
+from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
@@ -114,15 +116,15 @@ class Errors:
         if not diagnoses:
             return []
         self._explained = self._examined = _last_error_identity()
-        self.retries.remember(diagnoses[0], cell)
-        commands = self._monitor.faults.run("writing a retry", self.retries.commands)
-        (diagnosis,) = diagnoses = self._latest = [replace(diagnoses[0], commands=commands or ())]
+        diagnosis = self._with_commands(diagnoses[0], cell)
         if diagnosis.facts.get("restart_needed"):
             self._poisoned = diagnosis, label
-        return diagnoses
+        return [diagnosis]
 
-    def explain_stop(self, stopped: Stopped, error: BaseException | None) -> Diagnosis:
-        event = stopped.event
+    def explain_stop(self, stopped: Stopped, error: BaseException | None, cell: Entry) -> Diagnosis:
+        event, sources = stopped.event, self._shell.history_manager.input_hist_raw
+        children = self._monitor.history()[-1].processes if event.in_children else ()
+        is_last = cell.execution_count == len(sources) - 1
         counted = self._monitor.faults.run(
             "naming holders", lambda: holders(self._monitor, self.roots(), _COUNT_S)
         )
@@ -136,7 +138,8 @@ class Errors:
             workers=event.workers,
             servers=event.servers,
             loaders=event.loaders,
-            sources=self._shell.history_manager.input_hist_raw,
+            sources=sources,
+            copies=copies_of(children, HOST, sources if is_last else ()),
             threads=stopped.threads,
             caught=bool(stopped.caught_at),
             ran_on=error is None and not event.in_children,
@@ -147,7 +150,16 @@ class Errors:
             location = failures_of(error, self.find_cell_line)[0].location
             diagnosis = replace(diagnosis, location=location)
         self.remember(diagnosis)
+        if any(diagnosis.changes):
+            diagnosis = self._with_commands(diagnosis, cell)
         return diagnosis
+
+    def _with_commands(self, diagnosis: Diagnosis, cell: Entry | None) -> Diagnosis:
+        """It becomes the latest, and the one that a retry is written from."""
+        self.retries.remember(diagnosis, cell)
+        commands = self._monitor.faults.run("writing a retry", self.retries.commands)
+        self._latest = [replace(diagnosis, commands=commands or ())]
+        return self._latest[0]
 
     def roots(self, skipped: Container[str] = ()) -> Iterable[Root]:
         return namespace.roots(self._shell, skipped)

@@ -191,6 +191,7 @@ class Hooks:
                     self._errors.find_cell_line,
                     lambda: SpeedOptions(settings.slow_after, settings.mute),
                     self._post,
+                    self._shell.history_manager.input_hist_raw,
                 )
                 self._watcher = CellWatcher(self._monitor, cell, access)
             return self._watcher
@@ -267,7 +268,7 @@ class Hooks:
         stopped: Stopped | None,
     ) -> None:
         if stopped:
-            diagnoses = [self._errors.explain_stop(stopped, error)]
+            diagnoses = [self._errors.explain_stop(stopped, error, entry)]
         else:
             diagnoses = self._errors.explain(error, printed, entry, growth)
         # A printed warning may only repeat the verdict.

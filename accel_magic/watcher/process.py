@@ -58,6 +58,7 @@ class Watcher:
         self._edges = Edges(kernel_pid, self._send)
         self._disks = DiskWatch(self._host.tree, self._send)
         self._children = ChildWatch(self._host.tree, self._send)
+        self.living_children = self._children.living
         self.memory_limit = MemoryLimitWatch(self._host, self._children, config, self._send)
         self._host_track = self._poll(self._host, _HOST_CPU_SHARE).track
         threading.Thread(target=self._follow_rss, daemon=True).start()
@@ -231,6 +232,7 @@ def main(argument: str) -> None:
         watcher = Watcher(kernel_pid, output, config)
     if watcher and recorder:
         recorder.replay = functools.partial(watcher.replay, aligned=False)
+        recorder.children = watcher.living_children
         recorder.level = watcher.memory_limit.last_level
         recorder.machine = watcher.memory_limit.last_machine
     heard_all = threading.Event()

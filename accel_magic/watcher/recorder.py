@@ -28,6 +28,7 @@ from accel_magic.blackbox.layout import (
 )
 from accel_magic.devices.cgroup import Cgroup
 from accel_magic.devices.system import job_end_time
+from accel_magic.model.children import Child
 from accel_magic.model.machine import Machine
 from accel_magic.model.readings import HOST, NEAR_LIMIT
 from accel_magic.watcher import protocol
@@ -39,6 +40,7 @@ _SETTLING_S = 0.03  # so that one cell's end and the next one's start make one w
 _RESTING_S = 0.1  # after a write, or a run of tiny cells would keep the disk busy
 _INTERVAL_S = 2.0
 _LAST_TRIES = 3
+_MOST_CHILDREN = 256
 _MOST_STDERR_BYTES = 2**19
 _BLOCK_BYTES = 4096  # which even the shortest file has to itself
 
@@ -50,6 +52,8 @@ class Recorder:
         self.replay: Callable[[float, int], protocol.Replayed] | None = None
         self.level: Callable[[], tuple[int, int] | None] = lambda: None
         self.machine: Callable[[], Machine] | None = None
+        self.children: Callable[[], list[Child]] = list
+        self._children: list[dict[str, Any]] = []
         self._config = config
         self._cgroup = Cgroup()
         self._kills = collections.deque([(0.0, self._cgroup.oom_kills())], maxlen=64)
@@ -130,6 +134,9 @@ class Recorder:
         near_limit = used and total and used > 0.8 * total
         if self.replay and now - self._sampled_at > (0.5 if near_limit else 2 * _INTERVAL_S):
             self._samples, self._sampled_at = self._read_samples(), now
+        living = [{"role": c.role, "bytes": c.last_bytes.get(HOST, 0)} for c in self.children()]
+        if not death or len(living) >= len(self._children):  # some may have gone with the kernel
+            self._children = living[:_MOST_CHILDREN]
         record = {
             "format": FORMAT,
             "unix_time": time.time(),
@@ -149,6 +156,7 @@ class Recorder:
             "oom_kills": self._kills[-1][1],
             "machine": self.machine and self.machine()._asdict(),
             "holders": state.holders,
+            "children": self._children,
             "samples": self._samples,
             "death": death,
         }
@@ -162,7 +170,12 @@ class Recorder:
         """Within the old file, on a full disk. A stale record would blame the wrong cell."""
         cell = record["cell"] and record["cell"] | {"source": record["cell"]["source"][:500]}
         samples = {"seconds": 0, "devices": []}
-        brief: dict[str, Any] = record | {"cell": cell, "holders": [], "samples": samples}
+        brief: dict[str, Any] = record | {
+            "cell": cell,
+            "holders": [],
+            "children": [],
+            "samples": samples,
+        }
         data = json.dumps(brief).encode()
         path = os.path.join(self._config.folder or "", RECORD_NAME)
         with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:

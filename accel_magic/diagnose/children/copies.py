@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accel_magic.diagnose.children.settings import find_setting
-from accel_magic.diagnose.findings import Fix, FixKind
+from accel_magic.diagnose.findings import Advice, Fix, FixKind
 from accel_magic.model.changes import FewerWorkers
 from accel_magic.model.children import Child, Role
 from accel_magic.model.copies import Copies, InChildren
@@ -27,8 +27,8 @@ _TOGETHER_S = 1.0  # workers that ended further apart belong to different epochs
 _IDLE = 0.25  # of the largest one's peak
 _MARGIN = 0.8
 IN_THE_CHILD = (
-    "have that process load or compute its data a piece at a time, in the narrowest dtype that"
-    " will do"
+    "in the code that the worker or script runs, load or compute the data a piece at a time, and"
+    " keep only what you need of each"
 )
 
 
@@ -39,8 +39,8 @@ class Crowd(NamedTuple):
 
 
 def in_children(children: Sequence[Child], device: str, cells: Sequence[str]) -> InChildren:
-    """Of those that are running. `cells` end with the one that they work for."""
-    size = sum(child.last_bytes.get(device, 0) for child in children)
+    """`cells` end with the one that they work for."""
+    size = sum(child.last_bytes.get(device, 0) for child in _at_the_end(children))
     return InChildren(size, copies_of(children, device, cells))
 
 
@@ -68,46 +68,67 @@ def copies_of(children: Sequence[Child], device: str, cells: Sequence[str]) -> C
     )
 
 
+def _at_the_end(children: Sequence[Child]) -> list[Child]:
+    """Without those of earlier epochs and calls. A launcher may take long to stop the rest."""
+    ends = [child.ended_at for child in children if child.ended_at is not None]
+    failures = [c.ended_at for c in children if c.ended_at and c.failed and c.role != "program"]
+    since = (min(failures) if failures else max(ends, default=0)) - _TOGETHER_S
+    return [child for child in children if child.ended_at is None or child.ended_at >= since]
+
+
 def _together(children: Sequence[Child], role: Role | None, device: str) -> list[Child]:
-    alike = [child for child in children if child.role == role and child.peak_bytes.get(device)]
-    latest = max((child.ended_at or 0 for child in children), default=0)
-    alike = [c for c in alike if c.ended_at is None or c.ended_at >= latest - _TOGETHER_S]
+    alike = [c for c in _at_the_end(children) if c.role == role and c.peak_bytes.get(device)]
     largest = max((child.peak_bytes[device] for child in alike), default=0)
     return [child for child in alike if child.peak_bytes[device] >= _IDLE * largest]
 
 
 def crowd(copies: Copies | None, room: int, requested: int = 0) -> Crowd | None:
-    """None unless they filled `room`, which is what everything else leaves them.
-
-    Each was cut short, and may need more than it was seen to, so at most half are said to fit.
-    """
+    """After a failure. None unless they filled `room`, which is what all else leaves them."""
     if copies is None or copies.total_bytes < room / 4:
         return None
-    each = copies.each_bytes + requested
-    if copies.number * each < (room if requested else room / 2):
-        return None
-    finding = (
-        f"{copies.number} {_NAMES[copies.role]} {'need' if requested else 'took'} up to"
-        f" {format_bytes(each)} each, and {copies.number} x {format_bytes(each)} is"
-        f" {format_bytes(copies.number * each)}. There is room for {format_bytes(room)}."
+    together = copies.number * (copies.each_bytes + requested)
+    return (
+        _crowd(copies, room, requested) if together >= (room if requested else room / 2) else None
     )
-    facts: dict[str, object] = {"workers": copies.number, "worker_bytes": each}
-    if each > room:
-        return Crowd(finding, None, facts)
-    fitting = max(1, min(copies.number // 2, int(_MARGIN * room / each)))
-    return Crowd(finding, _fewer(copies, fitting, each), facts | {"workers_that_fit": fitting})
 
 
 def crowd_at(copies: Copies | None, used: int, limit: int) -> Crowd | None:
     """For a moment at which they still ran, and `used` counted them."""
     if copies is None or copies.total_bytes < used / 4:
         return None
-    return crowd(copies, limit - max(0, used - copies.total_bytes))
+    return _crowd(copies, max(0, limit - max(0, used - copies.total_bytes)), 0)
 
 
-def _fewer(copies: Copies, fitting: int, each: int) -> Fix:
+def _crowd(copies: Copies, room: int, requested: int) -> Crowd:
+    """Each was cut short, and may need more than it was seen to, so at most half are kept."""
+    number, each = copies.number, copies.each_bytes + requested
+    size, verb = format_bytes(each), "need" if requested else "had reached"
+    finding = (
+        f"{number} {_NAMES[copies.role]} {verb} up to {size} each:"
+        f" {number} x {size} is {format_bytes(number * each)}, and {format_bytes(room)} is all"
+        " that they can have."
+    )
+    facts: dict[str, object] = {"workers": number, "worker_bytes": each}
+    if each > room:
+        return Crowd(finding, None, facts)
+    fitting = max(1, min(number // 2, int(_MARGIN * room / each)))
+    return Crowd(finding, _fewer(copies, fitting, room), facts | {"workers_that_fit": fitting})
+
+
+def instead_of_variables(crowded: Crowd | None) -> list[Advice]:
+    """The fixes for RAM that the children filled."""
+    return [*filter(None, [crowded and crowded.fix]), IN_THE_CHILD]
+
+
+def share(held: InChildren, crowded: Crowd | None) -> str:
+    if crowded:
+        return crowded.finding
+    return f"{format_bytes(held.bytes)} of it is in this kernel's child processes."
+
+
+def _fewer(copies: Copies, fitting: int, room: int) -> Fix:
     setting = copies.setting
-    figure = f": {fitting} x {format_bytes(each)} fits"
+    figure = f": that leaves {format_bytes(room // fitting)} for each"
     if setting is None:
         name, usual = _NAMES[copies.role], _USUAL_SETTING.get(copies.role, "")
         text = f"cut the {name} from {copies.number} to {fitting}{usual}"

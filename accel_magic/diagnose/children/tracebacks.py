@@ -10,13 +10,14 @@ from accel_magic.model.diagnosis import Location
 from accel_magic.model.timeline import Line
 
 START = "Traceback (most recent call last)"
+SENT_BY_VALUE = "<dynamic-code>"  # the file that joblib gives a function of a cell
 CRASH = "Fatal Python error: "
 # The stack of a crash has no comma before "in", no source, and the innermost call first.
 _FRAME = re.compile(
     r'^( *)File "([^"\n]{1,500})", line (\d{1,9}),? in (\S+)[^\n]*(?:\n\1  (\S[^\n]{0,400}))?', re.M
 )
 _LIBRARY = re.compile(
-    r"-packages[/\\]|^<(?!ipython-input)|[/\\]lib(?:64)?[/\\]python\d|[/\\]Lib[/\\]|[/\\]bin/[\w-]+$"
+    r"-packages[/\\]|^<(?!ipython-input|dynamic-code)|[/\\]lib(?:64)?[/\\]python\d|[/\\]Lib[/\\]|[/\\]bin/[\w-]+$"
 )
 _ERROR = re.compile(r"^[A-Za-z_][\w.]*(?::.*)?$", re.M)
 _MOST_FRAMES = 400
@@ -47,6 +48,8 @@ def users_location(text: str, lines: Mapping[tuple[str, int], Line]) -> Location
         return None
     path, number, function, source = frames[-1]
     line = lines.get((path, number), Line(path, number, source))
+    if line.place == SENT_BY_VALUE:
+        return None
     name = None if function.startswith("<") else function
     return Location(line.place, line.line_number, line.source, name)
 

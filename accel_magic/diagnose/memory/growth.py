@@ -7,7 +7,8 @@ import math
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from accel_magic.diagnose.findings import Finding, word
+from accel_magic.diagnose.children.copies import crowd_at, share
+from accel_magic.diagnose.findings import Advice, Finding, word
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import NARROWER, Growth, Holder, Holders, itemized
 from accel_magic.model.readings import HOST, device_name
@@ -19,6 +20,10 @@ _FURTHEST_S = 12 * 3600  # a limit further off than this is no trouble
 _TO_RAM: dict[str | None, str] = {"cupy": "x.get()", "jaxlib": "np.asarray(x)"}
 _COPIES: dict[str | None, str] = {"numpy": ".copy()", "torch": ".clone()"}
 _VIEW_FACTOR = 8  # beyond what arrays of unequal lengths would explain
+_IN_CHILDREN = (
+    "in the code that the worker or script runs, look for a list or a cache that gains something at"
+    " every step"
+)
 _Levels = Sequence[int | None]
 
 
@@ -99,7 +104,12 @@ def explain_growth(growth: Growth, *, ended: bool) -> Diagnosis:
         f" {format_bytes(growth.level_bytes)} of {format_bytes(growth.limit_bytes)}."
         + (f" At that rate it had about {left} to go." if ended else "")
     ]
-    if holder:
+    fixes: list[Advice] = [growth_fix(holder)]
+    if held := growth.in_children:
+        crowded = crowd_at(held.copies, growth.level_bytes, growth.limit_bytes)
+        findings.append(f"{share(held, crowded)} The growth is theirs.")
+        fixes = [_IN_CHILDREN, *filter(None, [crowded and crowded.fix])]
+    elif holder:
         likely = "" if growth.holder_certain else "likely "
         size = f", {format_bytes(holder.bytes)}" * (holder.bytes >= _LEAST_RISE_BYTES)
         findings.append(f"What grew is {likely}{holder.label}: {holder.what}{size}.")
@@ -120,11 +130,11 @@ def explain_growth(growth: Growth, *, ended: bool) -> Diagnosis:
             "holder": holder.name if holder else None,
         },
         findings=tuple(findings),
-        fixes=(growth_fix(holder),)
+        fixes=tuple(fixes)
         if ended
         else (
             "if it is not about to finish, interrupt the cell: your variables are kept",
-            growth_fix(holder),
+            *fixes,
         ),
     )
     return word(finding)

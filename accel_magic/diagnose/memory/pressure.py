@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from accel_magic.diagnose.children.copies import crowd_at, instead_of_variables, share
 from accel_magic.diagnose.findings import Advice, Finding, word
 from accel_magic.diagnose.memory.growth import format_rate, growth_fix
 from accel_magic.diagnose.memory.holders import largest, too_wide
 from accel_magic.diagnose.memory.machine import other_limit
 from accel_magic.diagnose.memory.widening import Widening
+from accel_magic.model.copies import Copies, InChildren
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder, Holders, itemized
 from accel_magic.model.machine import Machine
@@ -46,8 +48,12 @@ def savings(
 
 
 def explain_pressure(
-    pressure: RamPressure, counted: Holders | None, widening: Widening | None
+    pressure: RamPressure,
+    counted: Holders | None,
+    widening: Widening | None,
+    held: InChildren | None = None,
 ) -> Diagnosis:
+    """`held` is given where the cell's growth was in its children."""
     used, limit, own, guarded, after_failure, machine = pressure
     holders = counted.on(HOST) if counted else []
     fixes = savings(holders, limit, widening)
@@ -61,7 +67,11 @@ def explain_pressure(
     if own < used / 2:
         findings.append(f"Only {format_bytes(own)} of it is this kernel's.")
         fixes.insert(0, "shut down other notebooks and programs that you are not using")
-    if any(h.kind != "variable" and h.bytes > limit / 20 for h in holders):
+    if held:
+        crowded = crowd_at(held.copies, used, limit)
+        findings.append(share(held, crowded))
+        fixes = [*fixes[: own < used / 2], *instead_of_variables(crowded)]
+    elif any(h.kind != "variable" and h.bytes > limit / 20 for h in holders):
         fixes.insert(0, "`%accel free` releases the last traceback and displayed results")
     elif counted and after_failure and unnamed > limit / 10:
         findings.append(f"No variable leads to {format_bytes(unnamed)} of it.")
@@ -114,6 +124,7 @@ def explain_guard(
     servers: int = 0,
     loaders: bool = False,
     sources: Sequence[str] = (),
+    copies: Copies | None = None,
     threads: int = 0,
     caught: bool = False,
     ran_on: bool = False,
@@ -124,8 +135,12 @@ def explain_guard(
         level = f"{format_bytes(used)}, past the limit of {format_bytes(limit)}"
     findings = [f"It had reached {level}, and was growing by {format_rate(rate)}."]
     holders = on_host(holders)
+    fixes = savings(holders, limit)
     if children or workers or servers:
         findings += _in_children(children, workers, servers)
+        crowded = crowd_at(copies, used, limit)
+        findings += [crowded.finding] if crowded else []
+        fixes = instead_of_variables(crowded)
         holders = [holder for holder in holders if holder.bytes > limit / 20]
     if threads:
         findings.append(
@@ -153,7 +168,7 @@ def explain_guard(
         findings=tuple(findings),
         held=largest(holders),
         notes=tuple(notes),
-        fixes=tuple(savings(holders, limit)),
+        fixes=tuple(fixes),
     )
     return word(finding)
 

@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+import ast
+
+from accel_magic.diagnose import names
 from accel_magic.diagnose.retry.batches import set_argument, set_variable
+from accel_magic.diagnose.retry.cells import NoRetry
 from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.model.changes import FewerWorkers
 
+_ITERATORS = ("iter", "map", "zip", "filter", "enumerate", "product", "iglob", "rglob", "iterdir")
+
 
 def fewer_workers(draft: Draft, change: FewerWorkers) -> str:
+    for name in sorted(names.reads_of(draft.notebook.failed.tree.body)):
+        if (made := draft.notebook.definition(name)) and _makes_an_iterator(made.node):
+            raise NoRetry(f"the failed cell has used up a part of `{name}`")
     setting = change.setting
     (set_variable if setting.is_variable else set_argument)(draft, setting, change.number)
     return f"`{setting.name}` is {change.number}, so the work takes longer."
+
+
+def _makes_an_iterator(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(value=ast.Call() as call):
+            return names.called(call) in _ITERATORS
+    return isinstance(getattr(statement, "value", None), ast.GeneratorExp)

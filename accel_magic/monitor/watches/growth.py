@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Iterator
 
@@ -26,6 +27,10 @@ _LONG_WINDOWS_EVERY = 10
 _MOST_RECOUNTS = 4  # on a busy machine, a count may run out of time before it meets the holder
 
 
+def is_past_half(lane: Lane) -> bool:
+    return (lane.latest.used_bytes or 0) * 2 > (lane.latest.total_bytes or 2**62)
+
+
 class GrowthWatch:
     """Finds a steady climb, and then compares two counts of the holders."""
 
@@ -37,14 +42,25 @@ class GrowthWatch:
         self._first: Holders | None = None
         self._count_due = 0.0
         self._recounts = 0
+        # (seconds, bytes by device), about once a second.
+        self._in_children: collections.deque[tuple[float, dict[str, int]]] = collections.deque(
+            maxlen=1024
+        )
 
     def observe(self, snapshot: Snapshot) -> Diagnosis | None:
         if self.growth is None:
             self._history.add(snapshot)
+            if snapshot.lanes:
+                sizes = {device: held.bytes for device, held in snapshot.in_children.items()}
+                self._in_children.append((snapshot.seconds, sizes))
             if snapshot.lanes and snapshot.seconds >= SHORTEST_S and not snapshot.ended:
-                self.growth = self._find_climb(snapshot)
-            self._count_due, self.wants_count = snapshot.seconds, self.growth is not None
+                climbing = self._find_climb(snapshot)
+                self.growth = climbing and self._with_children(climbing, snapshot)
+            self._count_due = snapshot.seconds
+            self.wants_count = bool(self.growth and not self.growth.in_children)
             return explain_growth(self.growth, ended=False) if self.growth else None
+        if self.growth.in_children:
+            return explain_growth(self.growth, ended=True) if snapshot.ended else None
         earlier, count = self.growth, snapshot.counted
         if count and (snapshot.ended or (self.wants_count and count.seconds >= self._count_due)):
             self.growth = self._with_holder(earlier, count.holders, snapshot.source)
@@ -56,12 +72,28 @@ class GrowthWatch:
             return explain_growth(self.growth, ended=snapshot.ended)
         return None
 
-    def _find_climb(self, snapshot: Snapshot) -> Growth | None:
-        past_half = [
-            lane
-            for lane in self._history.lanes
-            if (lane.latest.used_bytes or 0) * 2 > (lane.latest.total_bytes or 2**62)
+    def _with_children(self, growth: Growth, snapshot: Snapshot) -> Growth:
+        """The climb is theirs if they rose at half its rate or more."""
+        device, since = growth.device, snapshot.seconds - growth.seconds
+        seen = [
+            (at, sizes[device])
+            for at, sizes in self._in_children
+            if at >= since and device in sizes
         ]
+        if not seen:
+            return growth
+        (start, first), (end, last) = seen[0], seen[-1]
+        if end > start:
+            is_theirs = last - first > growth.bytes_per_s * (end - start) / 2
+        else:  # the device has only just passed half
+            risen = growth.bytes_per_s * growth.seconds / 2
+            is_theirs = last > risen and (device != HOST or snapshot.kernel_rise_bytes < risen)
+        return (
+            growth._replace(in_children=snapshot.in_children.get(device)) if is_theirs else growth
+        )
+
+    def _find_climb(self, snapshot: Snapshot) -> Growth | None:
+        past_half = list(filter(is_past_half, self._history.lanes))
         self._checks += bool(past_half)
         windows = [s for s in _WINDOWS_S if s <= snapshot.seconds] + [snapshot.seconds]
         climbs = (

@@ -19,12 +19,20 @@ class PressureWatch:
         self.wants_count = False
         self._since: float | None = None
         self._named_bytes = -1
+        self._in_children = False
 
     def observe(self, snapshot: Snapshot) -> Diagnosis | None:
         if snapshot.pressure is None:
             return None
         if self._since is None:
             self._since = snapshot.seconds
+        held = snapshot.in_children.get(HOST)
+        least = max(snapshot.kernel_rise_bytes, snapshot.pressure.limit_bytes // 10)
+        if self._in_children:  # they may have gone since, and no variable was the cause
+            return None
+        if held and held.bytes > least:
+            self._in_children, self.wants_count = True, False
+            return explain_pressure(snapshot.pressure, None, None, held)
         count = snapshot.counted
         self.wants_count = count is None or count.seconds < self._since
         waited = snapshot.ended or snapshot.seconds - self._since >= _LONGEST_WAIT_S
