@@ -120,7 +120,7 @@ def _machine(entry: Any) -> Machine | None:
 
 
 def _child(entry: Any) -> Child:
-    size = {HOST: _number(entry["bytes"]) or 0}
+    size: dict[str, int] = {HOST: _number(entry["bytes"]) or 0}
     return Child(0, "", size, size, entry["role"] if entry["role"] in get_args(Role) else None)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickletools
+import pickle
 import traceback
+from typing import NoReturn
 
 from accel_magic.diagnose.children.reports import ending
 from accel_magic.frameworks.kinds import name_of, stored
@@ -13,7 +14,14 @@ from accel_magic.model.ranks import RankEnd
 from accel_magic.program.frames import library_variables
 
 _FAILURES = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
-_LARGEST_FILE_BYTES = 2**20
+_LONGEST = 60_000  # characters
+
+
+class _TextOnly(pickle.Unpickler):
+    """It looks up no name, so a file can make it run nothing."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(name)
 
 
 def read_ranks(error: BaseException) -> tuple[RankEnd, ...]:
@@ -55,10 +63,9 @@ def _first_rank(error: BaseException) -> int:
 
 
 def _error_file(path: object) -> tuple[float, str]:
-    """When it was written, and the traceback. That is a pickled string, and is never unpickled."""
+    """When it was written, and the traceback. A rank that was stopped may have left half."""
     if type(path) is str:
-        with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
-            for _, value, _ in pickletools.genops(file.read(_LARGEST_FILE_BYTES)):
-                if isinstance(value, str):
-                    return os.fstat(file.fileno()).st_mtime, value
+        with contextlib.suppress(Exception), open(path, "rb") as file:
+            if type(text := _TextOnly(file).load()) is str:
+                return os.fstat(file.fileno()).st_mtime, text[-_LONGEST:]
     return float("inf"), ""

@@ -11,7 +11,17 @@ from accel_magic.diagnose.text import cleaned, without_prefixes
 from accel_magic.model.diagnosis import Failure
 from accel_magic.model.ranks import RankEnd
 
-_HINT = re.compile(r"\[(?:rank|default)\d|local_rank: |rocess \d+ terminated with")
+# Most of a long log has none of these, though each of its lines may carry a rank.
+_HINTS = (
+    START,
+    CRASH,
+    "local_rank: ",
+    " terminated with",
+    " signal",
+    "to shutdown",
+    "]:[E",
+    "]:[F",
+)
 # Anywhere in a line, since a progress bar or another rank may not have ended its own.
 _PREFIX = re.compile(r"(?:\[default\d{1,6}\]: ?(?=\[rank))?\[(?:rank|default)(\d{1,6})\]: ?")
 _ENTRY = re.compile(
@@ -72,7 +82,7 @@ class Reports:
     def add(self, failure: Failure) -> None:
         for end in failure.ranks:
             self._note(**end._asdict())
-        if self._closed or not (_HINT.search(failure.text) or CRASH in failure.text):
+        if self._closed or not any(hint in failure.text for hint in _HINTS):
             return
         text = cleaned(failure.text)[0]
         if (root := text.find(_ROOT)) >= 0:  # what follows the report is another run's
@@ -93,12 +103,15 @@ class Reports:
         return [*found, *self._unnumbered] if any(end.blamed for end in found) else found
 
     def _note(self, rank: int, **fields: Any) -> None:
-        """What was known first stands, except that a rank is shown once any text shows it."""
+        """What was known first stands, but for a rank's last words and a traceback that was cut."""
         if rank not in self._ends and len(self._ends) >= _MOST_RANKS and not fields.get("blamed"):
             return
         end = self._ends.get(rank) or RankEnd(rank, shown=False)
         fields.setdefault("shown", True)
         new = {name: value for name, value in fields.items() if not getattr(end, name)}
+        if (traceback := fields.get("traceback", "")).startswith(end.traceback):
+            new["traceback"] = traceback
+        new["printed"] = fields.get("printed") or end.printed
         self._ends[rank] = end = end._replace(**new)
         if end.traceback and rank not in self._raised:
             self._raised.append(rank)
