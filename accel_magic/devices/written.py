@@ -18,6 +18,7 @@ from accel_magic.devices.disks import is_within
 from accel_magic.model.disks import CACHES, Disk, Place, Written
 
 _MOST_FILES = 20_000  # so that grouping them is quick too
+_LIGHTNINGS = re.compile(r"(?:(?:epoch|step)=\d.*|-v\d+)\.ckpt$")
 _TRAINERS = re.compile(r"(.*[/\\]checkpoint-)\d+(?=[/\\]|$)")
 _CHECKPOINT_ENDINGS = (".pt", ".pth", ".ckpt", ".h5", ".hdf5", ".keras", ".pth.tar", ".bin")
 _CHECKPOINT = re.compile(r"model|ckpt|checkpoint|epoch|step|weights", re.I)
@@ -104,6 +105,7 @@ def grouped(files: Iterable[File], disk: Disk) -> tuple[Written, ...]:
             key = Written("trainer", f"{trainers[1]}*", 0, 0)
         elif _is_checkpoint(folder, name):
             key = Written("checkpoints", os.path.join(folder, _NUMBER.sub("*", name)), 0, 0)
+            key = key._replace(kind="lightning") if _LIGHTNINGS.search(name) else key
         else:
             top = os.path.join(root, file.path[len(root) :].lstrip(os.sep).partition(os.sep)[0])
             place = temporary if temporary and temporary.decides(file.path) else None
@@ -144,7 +146,7 @@ def _summed(key: Written, files: Sequence[File]) -> Written:
         return _with_trainers_series(written, files)
     if key.kind != "cache" and len(files) == 1:
         return written._replace(kind="files", path=files[0].path)
-    if key.kind == "checkpoints":
+    if key.kind in ("checkpoints", "lightning"):
         return written._replace(series=tuple((file.path, file.bytes) for file in files))
     return written
 

@@ -16,10 +16,10 @@ _MOVE_AWAY = "move files that you want to keep to another disk or machine"
 
 
 def checkpoint_limit(sources: Iterable[str]) -> int | None:
-    """The Trainer's `save_total_limit`, as the cells last set it. 1 if it is no plain number."""
-    pattern = r"(?m)^[^#\n]*\bsave_total_limit[\"']?\s*[=:]\s*(\w+)"
-    found = [v for s in sources if "save_total_limit" in s for v in re.findall(pattern, s)]
-    if not found or found[-1] == "None":
+    """How many a Trainer keeps, as the cells last set it. 1 if that is no plain number."""
+    pattern = r"(?m)^[^#\n]*\bsave_to(?:tal_limit|p_k)[\"']?\s*[=:]\s*(-?\w+)"
+    found = [v for s in sources if "save_to" in s for v in re.findall(pattern, s)]
+    if not found or found[-1] in ("None", "-1"):
         return None
     return (int(found[-1]) or None) if found[-1].isdecimal() else 1
 
@@ -31,7 +31,7 @@ def explain_filling(survey: Survey, limit: int | None) -> Diagnosis | None:
         return None
     if top and top.series:
         # The Trainer removes an old one only after it has written the next.
-        most = (limit + 1) * top.series[-1][1] if limit and top.kind == "trainer" else None
+        most = (limit + 1) * top.series[-1][1] if limit and top.kind != "checkpoints" else None
         if len(top.series) < 3 or (most and most <= disk.free_bytes + top.bytes):
             return None
     seconds = disk.free_bytes / rate
@@ -86,6 +86,13 @@ def fixes(survey: Survey, limit: int | None, needed_bytes: int = 0) -> Iterator[
     place = top.place if top else _place_of_output(disk)
     if top and top.kind == "trainer":
         yield from _fewer_trainer_checkpoints(top, survey, limit)
+    elif top and top.kind == "lightning":  # which never overwrites a file of the same name
+        if limit != 1 and len(top.series) > 3:
+            yield (
+                "give `ModelCheckpoint` `save_top_k=1`, so that it keeps only one. To make room,"
+                f" delete those that you don't need of `{top.path}`, from the oldest,"
+                f" `{top.series[0][0]}`: it needs space for two"
+            )
     elif top and len(top.series) > 1:
         yield (
             "if you need only the latest checkpoint, save each one under the same name, so that"
@@ -120,7 +127,11 @@ def _fewer_trainer_checkpoints(top: Written, survey: Survey, limit: int | None) 
         yield f"interrupt the cell between two saves, {setting}, and go on with {resume}"
         return
     unfinished, freed = top.unfinished or ("", 0)
-    steps = [f"delete the half-written `{unfinished}`"] if unfinished else []
+    steps = (
+        [f"delete the half-written `{unfinished}`, run `%accel free` to close it"]
+        if unfinished
+        else []
+    )
     short = size * 1.02 - freed - ((survey.disk and survey.disk.free_bytes) or 0)
     if short > top.optimizer_bytes * len(earlier):
         steps.append(f"move `{earlier[0][0]}` to another disk or machine")

@@ -52,7 +52,7 @@ class Disk(NamedTuple):
 class Written(NamedTuple):
     """Files that belong together, and are no older than the kernel."""
 
-    kind: Literal["trainer", "checkpoints", "cache", "files"]
+    kind: Literal["trainer", "lightning", "checkpoints", "cache", "files"]
     path: str  # for a series of checkpoints, a pattern
     bytes: int
     files: int

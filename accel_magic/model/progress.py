@@ -7,7 +7,7 @@ Precision = Literal["float16", "mixed_float16", "bfloat16", "float32"]
 
 
 class Bar(NamedTuple):
-    """One drawing of a progress bar, or one line that counts epochs."""
+    """One drawing of a progress bar, or one line that counts epochs or steps."""
 
     seconds: float  # since the cell began
     done: int
@@ -34,7 +34,11 @@ class Run(NamedTuple):
     epoch: int | None = None  # of the loop that makes the bars, from 0
     epochs: int | None = None
     steps: int | None = None  # in all epochs
-    shared_bar: bool = False  # a bar was made before that loop, and may span all of it
+    shared_bar: bool = False  # a bar or a count began before that loop, and may span all of it
+    repeats: bool = False  # that loop, or the trainer, runs inside another
+    fold: int | None = None  # of that one, from 0, if it runs every fold alike
+    folds: int | None = None
+    longest_s: float | None = None  # after which the trainer stops by itself
     saves: bool | None = None  # checkpoints, as it goes
     may_stop_early: bool = False
     precision: Precision | None = None

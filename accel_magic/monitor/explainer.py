@@ -109,7 +109,7 @@ def _evidence(
         targets = read_targets(failed.error, "\n".join(failure.text for failure in failures))
         survey = monitor.watcher.disks(ReadDisks(places(), _SURVEY_S, targets))
         return replace(evidence, disks=survey, checkpoint_limit=checkpoint_limit(failed.sources))
-    if from_text[0].code == "precision-mismatch" and raised:
+    if from_text[0].code in ("precision-mismatch", "not-finite") and raised:
         workload = monitor.faults.run(
             "reading the workload", lambda: read_workload(failed.error, failed.sources)
         )

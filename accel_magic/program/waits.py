@@ -70,7 +70,9 @@ _HOUSEKEEPING = (
 _HISTORY = "IPython.core.history:"
 _WRAP_THREADS = ("ipykernel.ipkernel:run_closure", "sentry_sdk.integrations.threading")
 _POOL_THREADS = ("concurrent.futures.thread:_worker", "multiprocessing.pool:worker")
-_TAKES_LOCK = r"(?:with [\w.]+(?:, *[\w.]+)*:|[\w.]+\.acquire\(\))\s*(?:#.*)?"
+_TAKES_LOCK = r"(?:with [\w.]+(?:, *[\w.]+)*:|[\w.]+\.acquire\(\))"
+# The system confirms the cell's own wait. Another thread might be in a call later on its line.
+_NO_OTHER_CALL = r"[^(#]*(?:#.*)?"
 
 
 def wait_of(
@@ -81,7 +83,7 @@ def wait_of(
     locate: Callable[[Stack], Line | None],
 ) -> Wait | None:
     """`line` is the user's deepest on the cell's `stack`, and `locate` finds another thread's."""
-    kind = _kind(stack, line.source)
+    kind = _kind(stack, line.source, ".*")
     if kind is None:
         return None
     waiting = set()
@@ -90,7 +92,7 @@ def wait_of(
         if any(_name(code).startswith(_HISTORY) for code, _ in other):
             continue  # its decorator's frame can pass for the user's
         if own := locate(other):
-            if _kind(other, own.source) is None or _is_timed(other):
+            if _kind(other, own.source, _NO_OTHER_CALL) is None or _is_timed(other):
                 return None
             waiting.add(own)
         elif not _is_at_rest(other):
@@ -98,10 +100,10 @@ def wait_of(
     return Wait(kind, line, caller, not is_library(stack[-1][0]), tuple(sorted(waiting, key=str)))
 
 
-def _kind(stack: Stack, source: str) -> WaitKind | None:
+def _kind(stack: Stack, source: str, after_lock: str) -> WaitKind | None:
     innermost = stack[-1][0]
     if not is_library(innermost):
-        return "lock" if re.fullmatch(_TAKES_LOCK, source) else None
+        return "lock" if re.fullmatch(_TAKES_LOCK + after_lock, source) else None
     if not _name(innermost).startswith(_BLOCKS_IN):
         return None
     own = max((n for n, (code, _) in enumerate(stack) if not is_library(code)), default=-1)

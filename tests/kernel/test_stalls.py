@@ -64,12 +64,13 @@ THREADS = [
     ("empty-queue", "q = queue.Queue(); started(lambda: 1 / 0); q.get()", "No other thread"),
     ("full-queue", "q = queue.Queue(1); q.put(1); q.put(2)", "consumer"),
     ("lock", "stuck()", "in stuck(): with held:"),
+    ("lock", "with held: print(1)", "with held: print(1)"),
     ("event", "threading.Event().wait()", "9.00 GiB on gpu0 at 0%"),
     ("thread", "started(stuck).join()", "Another thread is waiting too"),
     ("joblib", "import joblib\njoblib.Parallel(2, 'threading')([(stuck, [], {})] * 2)", "task's"),
 ]
 HEALTHY = [
-    "naps()",
+    "with threading.Lock(): time.sleep(LONG)",
     "threading.Event().wait(LONG)",
     "started(naps).join()",
     "ThreadPoolExecutor().submit(time.sleep, LONG).result()",

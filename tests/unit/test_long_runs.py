@@ -78,6 +78,46 @@ def test_a_first_epoch_of_nine_hours_is_told_within_a_minute_of_its_first_step()
     assert "assumed from Kaggle's usual 12 hours" in found.findings[0]
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Epoch [1/10], Step [{n}/9000], Loss: 0.5",
+        "Train Epoch: 1 [{n}/9000 (1%)]\tLoss: 0.5",
+        "loss: 0.5  [{n:>5}/ 9000]",
+        "Epoch: [0][{n}/9000] Loss 0.5",
+        "batch {n} of 9000",
+    ],
+)
+def test_printed_steps_give_a_pace(form):
+    bars = Reader().read([(n, "stream", form.format(n=n)) for n in range(90)])[0]
+    watch, run = DeadlineWatch(), Run(epoch=0, epochs=10)
+    found = watch.observe(Snapshot(90, bars=bars, run=run, deadline=KAGGLE, unix_time=90))
+    assert found.facts["seconds_needed"] == pytest.approx(25 * HOUR, rel=0.01)
+    assert warnings(bars, run._replace(shared_bar=True)) == []  # 9000 may be all of them
+
+
+def test_folds_are_counted_and_a_trainers_own_time_limit_too():
+    bars = [Bar(n, n, 3600, 0, 4) for n in range(90)]
+    assert warnings(bars, Run(repeats=True)) == []
+    ((_, found),) = warnings(bars, Run(repeats=True, fold=0, folds=5))
+    assert found.facts["seconds_needed"] == pytest.approx(20 * HOUR, rel=0.01)
+    assert "at most 2 epochs in each fold" in found.fixes[1]
+    bars = [Bar(n, n, 3600, 0, 40) for n in range(90)]
+    assert warnings(bars, Run(longest_s=11 * HOUR)) == []
+    assert warnings(bars, Run(longest_s=13 * HOUR))
+
+
+@pytest.mark.parametrize(
+    ("losses", "epoch", "first"),
+    [("0.3 0.27", 1, "check the inputs"), ("0.3 90", 1, "try a tenth"), ("0.3 0.27", 4, "try a")],
+)
+def test_a_sudden_nan_in_the_first_epoch_points_to_the_data(losses, epoch, first):
+    values = [*losses.split(), *["nan"] * 4]
+    shown = [(n, "stream", f"Epoch {epoch}/9 loss: {value}") for n, value in enumerate(values)]
+    bars, printed = Reader().read(shown)
+    assert LossWatch().observe(Snapshot(9, bars=bars, losses=printed)).fixes[0].startswith(first)
+
+
 def test_slow_first_steps_are_no_pace():
     times = [0, 200, 400, *(400 + n / 2 for n in range(1, 400))]
     assert warnings(Bar(t, n, 9000) for n, t in enumerate(times)) == []
@@ -127,20 +167,43 @@ def test_a_nan_has_fixes_for_its_precision(name, precision, fix):
         ("range(len(d))", "tqdm(look())", {"epochs": None}),
         ("range(7)", "if epoch % 5 == 0:\n        tqdm(look())", {"epochs": None}),
         ("range(7)", "tqdm(look()); bar.update()", {"shared_bar": True}),
+        ("range(7)", "look(); global_step = 0; global_step += 1", {"shared_bar": True}),
         ("range(7)", "with autocast('cuda'):\n        look()", {"precision": "mixed_float16"}),
         ("range(7)", "with autocast('cuda', enabled=d):\n        look()", {"precision": None}),
     ],
 )
 def test_a_loop_of_ones_own_is_read(tmp_path, head, body, expected):
+    run = read_in(tmp_path, f"for epoch in {head}:\n    {body}")
+    assert {name: getattr(run, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("outer", "after", "folds"),
+    [
+        ("for fold in range(5):", "pass", 5),
+        ("for fold, (a, b) in enumerate(kf.split(d)):", "pass", 3),
+        ("for fold in range(5):", "break", None),
+        ("for rate in range(5):", "pass", None),
+    ],
+)
+def test_a_loop_around_the_epochs(tmp_path, outer, after, folds):
+    splitter = "class K: split = lambda s, d: [(1, 2)]\nkf = K(); kf.n_splits = 3\n"
+    run = read_in(
+        tmp_path, f"{splitter}{outer}\n    for epoch in range(7):\n        look()\n    {after}"
+    )
+    assert (run.epochs, run.folds, run.repeats) == (7, folds, True)
+
+
+def read_in(tmp_path, loop):
     start = (
         "from contextlib import nullcontext\nclass C: n = 7\nd = {'n': 7}\nsave = dict\n"
         "autocast = lambda *a, **k: nullcontext()\ntqdm = lambda _: {}\nbar = tqdm(0)\n"
     )
     path, runs = tmp_path / "train.py", []
-    path.write_text(f"{start}for epoch in {head}:\n    {body}\nsave()\n")
+    path.write_text(f"{start}{loop}\nsave()\n")
     code = compile(path.read_text(), str(path), "exec")
     exec(code, {"look": lambda: runs.append(read_run([sys._getframe(1)]))})
-    assert {name: getattr(runs[0], name) for name in expected} == expected
+    return runs[0]
 
 
 def test_times_are_read():

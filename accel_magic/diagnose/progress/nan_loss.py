@@ -32,7 +32,8 @@ _CLIPPING = {
 }
 
 
-def explain_nan(run: Run, since_s: float, last_finite: str | None) -> Diagnosis:
+def explain_nan(run: Run, since_s: float, last_finite: str | None, *, sudden: bool) -> Diagnosis:
+    """`sudden` is for a loss that was not rising, in the first epoch: where a bad row is met."""
     before = f"Its last finite value was {last_finite}." if last_finite else "No value was finite."
     findings = [
         f"It has been NaN since {format_seconds(since_s)} into the cell. {before}",
@@ -63,6 +64,6 @@ def explain_nan(run: Run, since_s: float, last_finite: str | None) -> Diagnosis:
             severity="warning",
             facts=known(precision=run.precision),
             findings=tuple(findings),
-            fixes=(*fixes, *(general if last_finite else general[::-1])),
+            fixes=(*fixes, *(general if last_finite and not sudden else general[::-1])),
         )
     )

@@ -39,10 +39,12 @@ def explain_overrun(
     ]
     fitting = None
     if estimate.epochs and estimate.epoch_s:
-        fitting = max(0, int(estimate.epochs - (needed_s - left_s) / estimate.epoch_s))
+        epochs = estimate.epochs * estimate.folds
+        fitting = max(0, int(epochs - (needed_s - left_s) / estimate.epoch_s))
+        over = f" in {estimate.folds} folds" * (estimate.folds > 1)
         findings.append(
             f"An epoch takes about {format_seconds(estimate.epoch_s)}, so"
-            f" {fitting or 'none'} of the {estimate.epochs} will be done by then."
+            f" {fitting or 'none'} of the {epochs}{over} will be done by then."
         )
     else:
         findings.append(
@@ -54,8 +56,9 @@ def explain_overrun(
         findings.append("So a checkpoint that waits for an epoch's end will come too late.")
     findings += [_KEPT[deadline.source]] if deadline.source in _KEPT else []
     fixes = [] if run.saves else [_saving(estimate, run, left_s)]
-    if anew := estimate.epoch_s and int(_SPARE * left_s / estimate.epoch_s):
-        fixes.append(f"stop it, and train for at most {anew} epoch{'s' * (anew > 1)}")
+    if anew := estimate.epoch_s and int(_SPARE * left_s / estimate.epoch_s / estimate.folds):
+        scope = " in each fold" if estimate.folds > 1 else " in all" * run.repeats
+        fixes.append(f"stop it, and train for at most {anew} epoch{'s' * (anew > 1)}{scope}")
     fixes.append("to see what makes it slow, stop it and run a short part under `%%accel`")
     return word(
         Finding(
@@ -68,7 +71,7 @@ def explain_overrun(
                 seconds_left=round(left_s),
                 deadline_source=deadline.source,
                 assumed=bool(deadline.assumed_hours),
-                epochs=estimate.epochs,
+                epochs=estimate.epochs and estimate.epochs * estimate.folds,
                 epochs_that_fit=fitting,
             ),
             findings=tuple(findings),

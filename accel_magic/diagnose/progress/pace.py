@@ -20,6 +20,7 @@ class Estimate(NamedTuple):
     epochs: int | None = None
     epoch_s: float | None = None
     whole: bool = True  # False if more passes of the bar may follow
+    folds: int = 1  # each with `epochs`
 
 
 class Course:
@@ -55,7 +56,7 @@ class Course:
         moved_at = self._points[-1][0]
         if now - moved_at > max(_QUIET_S, 3 * (moved_at - self._points[-2][0])):
             return None
-        steps = bar.total - bar.done
+        steps: float = bar.total - bar.done
         epoch, epochs = self._epochs(run)
         if epochs is not None and epoch is not None:
             steps += max(0, epochs - epoch - 1) * bar.total
@@ -63,11 +64,20 @@ class Course:
         else:
             epochs = self._epochs_spanned(run)
             epoch_s = step_s * bar.total / (epochs or 1)
+        folds = 1
+        if epochs and run.folds and not (run.shared_bar and bar.total == run.folds):
+            folds = run.folds
+            steps += (folds - (run.fold or 0) - 1) * epochs * epoch_s / step_s
         if steps <= 0:
             return None
         whole = bool(epochs or bar.whole_run or not self._restarted)
         ends_at = moved_at + steps * step_s
-        return Estimate(ends_at, step_s, bar.total, epochs, epoch_s if epochs else None, whole)
+        if run.longest_s and (stops_at := self._points[0][0] + run.longest_s) < ends_at:
+            return Estimate(stops_at, step_s, bar.total, whole=not run.repeats)
+        whole &= folds > 1 or not run.repeats
+        return Estimate(
+            ends_at, step_s, bar.total, epochs, epoch_s if epochs else None, whole, folds
+        )
 
     def _epochs_spanned(self, run: Run) -> int | None:
         bar = self.bar

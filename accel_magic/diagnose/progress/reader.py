@@ -18,7 +18,13 @@ _CONTROL = r"\x1b\[[\d;?]*[A-Za-z]|\x08+"
 _COUNT = r"(?<![\d.])(\d{1,12})/(\d{1,12})"
 _TQDM = _COUNT + r" \[[\d:]+<"
 _KERAS = r" *" + _COUNT + r" (?:━|\[[=>.]+\])"
-_RICH = r"Epoch (\d{1,9})/(\d{1,9}) +[━╸╺ ]+ " + _COUNT  # Lightning's: both epochs count from 0
+# Lightning's: both epochs count from 0, and with no `max_epochs` the last is negative.
+_RICH = r"Epoch (\d{1,9})(?:/(\d{1,9})|/-\d)? +[━╸╺ ]+ " + _COUNT
+# "Step [10/2000]", "batch 10 of 2000", and the tutorials' "[640/60000 (1%)]".
+_STEP = (
+    r"(?i:\b(?:step|batch|iter(?:ation)?)[ :=\[]*|\[ *(?=\d+/ *\d+ \(\d+%\)\])|\] ?\[ *|\d +\[ *)"
+    r"(\d{1,12}) *(?:/| of ) *(\d{1,12})\b"
+)
 _EPOCH = r"(?i)\bepoch[ :\[]*(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?"
 _TRAINER = r"<progress value='(\d{1,12})' max='(\d{1,12})'"
 _NUMBER = r"[-+]?(?:nan|NaN|inf|\d+\.?\d*(?:e[-+]?\d+)?)\b"
@@ -78,13 +84,16 @@ class Reader:
         bar = self._bar(seconds, line) if "/" in line else None
         if bar:
             self._bars.append(bar)
+        redrawn = bool(bar and not bar.counts_epochs)
+        if not redrawn and ("/" in line or " of " in line):
+            self._step(seconds, line, bar)
         if "loss" in line.lower():
-            self._loss(seconds, line, redrawn=bool(bar and not bar.counts_epochs))
+            self._loss(seconds, line, redrawn=redrawn)
 
     def _bar(self, seconds: float, line: str) -> Bar | None:
         if found := re.search(_RICH, line):
-            epoch, last, done, total = map(int, found.groups())
-            return Bar(seconds, done, total, epoch, last + 1)
+            epochs = int(found[2]) + 1 if found[2] else None
+            return Bar(seconds, int(found[3]), int(found[4]), int(found[1]), epochs)
         if found := re.match(_KERAS, line):
             bar = Bar(seconds, int(found[1]), int(found[2]), *(self._heading or (None, None)))
             self._heading = self._heading if bar.done < bar.total else None
@@ -103,6 +112,17 @@ class Reader:
         if re.match(_COUNT + " - ", line):  # an epoch's summary, in place of its bar
             self._heading = None
         return None
+
+    def _step(self, seconds: float, line: str, epochs: Bar | None) -> None:
+        """A printed count of steps, after any count of epochs on its line."""
+        named = re.search(_EPOCH, line) if epochs else None
+        if found := re.search(_STEP, line[named.end() - 1 if named else 0 :]):
+            evaluates = _evaluates(line[:_LONGEST_LABEL])
+            bar = Bar(seconds, int(found[1]), int(found[2]), evaluates=evaluates)
+            if bar.done <= bar.total:
+                self._bars.append(
+                    bar._replace(epoch=epochs.done, epochs=epochs.total) if epochs else bar
+                )
 
     def _loss(self, seconds: float, line: str, *, redrawn: bool) -> None:
         for found in re.finditer(_LOSS, line):

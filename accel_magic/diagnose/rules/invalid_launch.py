@@ -159,6 +159,13 @@ RULE = Rule(
             r"|GPUassert|(?:kernel launch|launch kernel)[\w ]{0,20}) ?: ",
         ),
         _argument(
+            "(error code invalid ",
+            "Failed to launch add kernel (error code invalid argument)!",
+            "CUDA samples 12, vectorAdd.cu",
+            before=r"Failed to launch [\w ]{1,60}",
+            then="argument|configuration",
+        ),
+        _argument(
             "Error- invalid value",
             "RuntimeError: CUDA: Error- invalid value",
             "Triton 1.1, lib/driver/error.cc",

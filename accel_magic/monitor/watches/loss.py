@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from accel_magic.diagnose.progress.nan_loss import explain_nan
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.progress import Loss, Run
@@ -10,6 +12,7 @@ from accel_magic.model.snapshot import Snapshot
 _FEWEST = 3  # printings in a row
 _SHORTEST_S = 2.0
 _LONGEST_S = 120.0
+_RISEN = 3  # times its lowest
 
 
 class LossWatch:
@@ -20,6 +23,8 @@ class LossWatch:
         self._held_s = 0.0  # how long a bar last showed one value
         self._first: Loss | None = None  # of the present row of NaNs
         self._count = 0
+        self._lowest = math.inf
+        self._epoch: int | None = None  # in which the loss turned NaN, from 0
         self._said = False
 
     def observe(self, snapshot: Snapshot) -> Diagnosis | None:
@@ -32,6 +37,12 @@ class LossWatch:
                 if self._finite is None or loss.text != self._finite.text:
                     self._held_s = loss.seconds - (self._finite or loss).seconds
                     self._finite = loss
+                    self._lowest = min(self._lowest, float(loss.text))
+        for bar in snapshot.bars:
+            if not self._first or bar.seconds <= self._first.seconds:
+                self._epoch = bar.done if bar.counts_epochs else bar.epoch
+        if self._epoch is None and not self._first:
+            self._epoch = run.epoch
         if self._said or not (self._first and snapshot.losses) or self._count < _FEWEST:
             return None
         latest = snapshot.losses[-1]
@@ -42,4 +53,6 @@ class LossWatch:
             return None
         self._said = True
         finite = self._finite if self._finite and float(self._finite.text) else None
-        return explain_nan(run, self._first.seconds, finite.text if finite else None)
+        rose = finite and float(finite.text) > _RISEN * abs(self._lowest)
+        sudden = self._epoch == 0 and not rose
+        return explain_nan(run, self._first.seconds, finite.text if finite else None, sudden=sudden)

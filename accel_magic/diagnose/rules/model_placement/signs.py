@@ -313,6 +313,14 @@ _QUANTIZED = (
 )
 
 _PIPELINES = (
+    _quantized(
+        "on a pipeline that has models quantized with",
+        "ValueError: You are trying to call `.to('cuda')` on a pipeline that has models quantized"
+        " with `bitsandbytes`. Your current `accelerate` installation does not support it.",
+        _DIFFUSERS,
+        title="this version of Accelerate cannot move a pipeline with quantized models",
+        fixes=("run `%pip install -U accelerate` and restart the kernel",),
+    ),
     _offloaded(
         "It seems like you have activated sequential model offloading",
         "ValueError: It seems like you have activated sequential model offloading by calling",

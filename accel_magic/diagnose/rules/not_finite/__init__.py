@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from accel_magic.diagnose.findings import Finding
-from accel_magic.diagnose.rule import Rule
+from dataclasses import replace
+
+from accel_magic.diagnose.findings import Finding, FixKind, without
+from accel_magic.diagnose.rule import Match, Rule
 from accel_magic.diagnose.rules.not_finite.signs import CHECK_DATA, LOWER_RATE, SIGNS, WIDER
+from accel_magic.model.diagnosis import Evidence
+
+
+def _resolve(match: Match, evidence: Evidence) -> Finding:
+    model = evidence.workload and evidence.workload.model
+    if model and model.dtypes and "float16" not in model.dtypes:
+        return replace(match.finding, fixes=tuple(without(match.finding.fixes, FixKind.CAST)))
+    return match.finding
+
 
 RULE = Rule(
     page=Finding(
@@ -20,6 +31,7 @@ RULE = Rule(
         fixes=(CHECK_DATA, LOWER_RATE, WIDER),
     ),
     signs=SIGNS,
+    resolve=_resolve,
     near_misses=(
         "ValueError: Input X contains NaN.",
         "ValueError: cannot convert float NaN to integer",

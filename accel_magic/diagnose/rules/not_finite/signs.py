@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from functools import partial
 
+from accel_magic.diagnose.findings import Fix, FixKind
 from accel_magic.diagnose.rule import Rank, Sign
 from accel_magic.diagnose.wordings import IF_YOU_GET
 
 CHECK_DATA = "check the inputs and labels for NaN and infinity"
 LOWER_RATE = "make or load the model again, and train it with a tenth of the learning rate"
 WIDER = "if it runs in float16, use bfloat16 or float32"
+_LOAD_WIDER = Fix(
+    FixKind.CAST, "if the model is in float16, which overflows, load it in bfloat16 or float32"
+)
 _TORCH, _TENSORFLOW = "PyTorch 2.13, ", "TensorFlow 2.22, "
 _GUARD = (
     "keep what goes into a logarithm, a root, a power or a division away from zero, for example"
@@ -24,7 +28,7 @@ _sampling = partial(
     finding="The fault is earlier, in the scores that they were made from. Sampling only finds it,"
     " so `do_sample=False` would hide it and give nonsense.",
     fixes=(
-        "if the model is in float16, which overflows, load it in bfloat16 or float32",
+        _LOAD_WIDER,
         "if you set `temperature`, keep it at 0.1 or more",
         "if the model is split over several GPUs, try it on one; if you trained it, check that"
         " its loss was never NaN",

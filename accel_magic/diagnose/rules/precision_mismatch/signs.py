@@ -298,6 +298,14 @@ _OTHERS = (
         ),
     ),
     _sign(
+        "Got unsupported ScalarType ",
+        "TypeError: Got unsupported ScalarType BFloat16",
+        "PyTorch 2.13, torch/csrc/utils/tensor_numpy.cpp",
+        then=r"(?P<_dtype>BFloat16|Float8\w+)",
+        title="NumPy has no {_dtype}, so this tensor cannot become an array",
+        fixes=("convert it to float32 first, as in `x.float().numpy()`",),
+    ),
+    _sign(
         "Half without overflow",
         "RuntimeError: value cannot be converted to type c10::Half without overflow",
         "PyTorch 2.13, c10/util/TypeCast.h",

@@ -27,6 +27,7 @@ _feature = partial(Sign, title="this feature needs a newer generation of GPU")
 _stated = partial(
     _feature, fixes=("switch to a GPU of the generation that the message names, or a later one",)
 )
+_TRITON = "Triton cannot compile this code for this generation of GPU"
 
 SIGNS = (
     Sign(
@@ -166,11 +167,27 @@ SIGNS = (
         fixes=("switch to a GPU that the message allows, or turn that feature off", NEWER),
         unless=r"but your GPU has capability|requires compute capability|Bfloat16 is only",
     ),
+    _stated(
+        "is only supported on Ampere",
+        title=_TRITON,
+        example='Assertion `"mma -> mma layout conversion is only supported on Ampere"\' failed.',
+        source="Triton 3.0, lib/Analysis/Allocation.cpp",
+    ),
+    Sign(
+        "computeCapability not supported",
+        title=_TRITON,
+        fixes=(
+            "for a card newer than your PyTorch, upgrade PyTorch, which brings Triton",
+            NEWER_GPU,
+        ),
+        example='Assertion `false && "computeCapability not supported"\' failed.',
+        source="Triton 3.2, lib/Dialect/TritonGPU/Transforms/AccelerateMatmul.cpp",
+    ),
     Sign(
         "Cannot select: intrinsic %llvm.nvvm.",
         before=r"LLVM ERROR: ",
         rank=Rank.WEAK,
-        title="Triton cannot compile this code for this generation of GPU",
+        title=_TRITON,
         fixes=("for an old card such as a P100, switch to a T4 or a later one", NEWER),
         example="LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl.sync.bfly.i32",
         source="Triton's LLVM, public bug reports",
