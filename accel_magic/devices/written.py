@@ -91,7 +91,8 @@ def grouped(files: Iterable[File], disk: Disk) -> tuple[Written, ...]:
     temporary = next((place for place in places if place.use == "temporary files"), None)
     groups: dict[Written, list[File]] = defaultdict(list)
     tops: dict[str, tuple[Place | None, str]] = {}
-    for file in sorted(files, key=lambda file: file.changed):
+    # Within one tick of the clock, "9" comes before "10".
+    for file in sorted(files, key=lambda file: (file.changed, len(file.path), file.path)):
         folder, name = os.path.split(file.path)
         if folder not in tops:
             tops[folder] = (

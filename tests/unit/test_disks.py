@@ -77,6 +77,7 @@ def test_shared_memory_is_no_disk():
     ("sizes", "first_fix"),
     [
         ({f"/w/model_{n}.pt": 4 for n in range(5)}, "Use `/w/model_0.pt`, the oldest"),
+        ({f"/w/epoch={n}-step={n}.ckpt": 4 for n in range(5)}, "`save_top_k=1`"),
         ({f"/w/model_fold{n}.pt": 4 for n in range(5)}, "write under `/home/ada`"),
         ({f"/w/features/{n}.pt": 4 for n in range(5)}, "write under `/home/ada`"),
         ({"/w/hf/hub/a": 19, "/w/b.csv": 1}, "os.environ['HF_HOME'] = '/home/ada/hf_home'"),
