@@ -67,9 +67,9 @@ def loaded_and_attached(folder, env, cluster, workers):
         yield [loaded, attached]
 
 
-def sleeping_cell_ms(kernels, cells=100):
+def sleeping_cell_ms(kernels, sleep_s, cells):
     """One that is long enough to have the workers' figures."""
-    code = "import time; time.sleep(0.04)"
+    code = f"import time; time.sleep({sleep_s})"
     times = [[seconds(lambda k=k: k.run(code)) for k in kernels] for _ in range(cells)]
     return [1000 * statistics.median(own) for own in zip(*times, strict=True)]
 
@@ -82,7 +82,7 @@ def measure_cells(folder, env, options):
     heading("Two workers")
     with cluster_of(env, 2) as cluster, loaded_and_attached(folder, env, cluster, 2) as kernels:
         report("empty cell", "ms", cell_ms(kernels), 1)
-        report("cell of 40 ms", "ms", sleeping_cell_ms(kernels), 1)
+        report("cell of 40 ms", "ms", sleeping_cell_ms(kernels, 0.04, 100), 1)
 
 
 def measure_job(folder, env, options):
@@ -142,11 +142,11 @@ def measure_many(folder, env, options):
         command = [sys.executable, "-m", "benchmarks.simulated_workers", cluster.address, str(MANY)]
         cluster.processes["simulated"] = subprocess.Popen(command, env=env, start_new_session=True)
         with loaded_and_attached(folder, env, cluster, MANY) as kernels:
+            time.sleep(6)  # their first reports come in a burst
             report("CPU, idle", "%", core_percent(kernels, length_s), 5)
             report("CPU, during a cell", "%", core_percent(kernels, length_s, in_cell=True), 5)
             report("empty cell", "ms", cell_ms(kernels), 1)
-            sleeping = sleeping_cell_ms(kernels)
-            report("cell of 40 ms", "ms", sleeping, 1)
+            report("cell of 0.6 s", "ms", sleeping_cell_ms(kernels, 0.6, 15), 1)
             without_view = core_percent(kernels, length_s, in_cell=True)[1]
             watch = Watch(kernels[1])
             with_view = core_percent(kernels, 2 * length_s, in_cell=True)[1]
@@ -157,6 +157,8 @@ def measure_many(folder, env, options):
             ours = [m for m in messages if m["msg_type"] in ("comm_msg", "update_display_data")]
             rate = size(ours) / 1000 / (time.monotonic() - started)
             report("live view sends", "kB/s", (0, rate), 100)
+            silent = [worker for worker in kernels[1].status()["workers"] if worker["problem"]]
+            assert not silent, silent[0]
             Watch(kernels[0])  # for its imports
             report("memory, after all that", "MiB", [memory_mib(k, "rss") for k in kernels], 50)
 

@@ -5,6 +5,7 @@ readings are made up: RAM and one card each, which never stop moving.
 """
 
 import asyncio
+import logging
 import pickle
 import random
 import sys
@@ -94,6 +95,7 @@ async def join(scheduler, nanny, number):
 
 
 async def main(scheduler, count):
+    logging.getLogger("distributed").setLevel(logging.WARNING)
     placement.start = Sampler
     nanny = await Nanny(scheduler)
     await nanny.listen("tcp://127.0.0.1:0")

@@ -20,7 +20,7 @@ from accel_magic.cluster.installing import how_to_install
 from accel_magic.cluster.record import Record
 from accel_magic.log import log_error
 
-_ATTACH_S, _DETACH_S = 3.0, 1.0
+_SCHEDULER_S, _WORKERS_S, _DETACH_S = 3.0, 1.0, 1.0
 _GIVE_UP_S = 30.0
 
 
@@ -44,7 +44,7 @@ class Cluster(Record):
         relay = plugins.Shipped(source, "Relay", *order)
         client.subscribe_topic(plugins.news_topic(self._topic), self._on_event)
         self._on_loop(lambda client: client.register_plugin(relay, name=self._topic))
-        self.await_workers(_ATTACH_S)
+        self.await_workers(_SCHEDULER_S, _WORKERS_S)
 
     def detach(self) -> bool:
         """Whether the scheduler has confirmed it. If not, it clears up as soon as it can."""

@@ -19,10 +19,10 @@ from accel_magic.model.cluster import WorkerUse
 from accel_magic.model.readings import HOST, DeviceStatus
 
 NOT_YET = "its samples of this cell have not arrived"
-NOT_ALL = "its last samples of this cell have not arrived"
 PROMPT_S = 1.5  # a worker that was heard from so lately would have told of a change
 
 _SHORTEST_S = 0.03  # a quicker cell falls between two samples
+_CELLS_A_PACE = 11  # nor can a thinned report tell more cells than this apart
 _CLOSING_S = 0.25  # the first sample after a cell's end shows how it ended
 _MOST_OPEN = 200
 _MOST_NUMBERS = 1_000_000  # in all cells' rows, which is 8 MB
@@ -89,8 +89,7 @@ class CellWorkers(Sequence[WorkerUse]):
         }
         if awaited and heard < self.ended - PROMPT_S:
             for device, usage in devices.items():
-                memory = usage.memory._replace(end_bytes=None)
-                devices[device] = usage._replace(memory=memory, problem=NOT_ALL)
+                devices[device] = usage._replace(memory=usage.memory._replace(end_bytes=None))
         return WorkerUse(worker.name, worker.host, devices, deaths, unreported_s)
 
     def fold(self, worker: Worker, since: float, until: float) -> int:
@@ -178,12 +177,14 @@ class Cells:
             self._open[-1].closes = min(self._open[-1].closes, at)
         self._open.append(CellWorkers(self, at, present))
 
-    def end(self, at: float, prompt: Iterable[Worker] = ()) -> Sequence[WorkerUse]:
+    def end(
+        self, at: float, pace_s: float = 0, prompt: Iterable[Worker] = ()
+    ) -> Sequence[WorkerUse]:
         """The `prompt` workers report a change at once, so their silence means that none came."""
         cell = self.running
         if cell is None:
             return ()
-        if at - cell.started < _SHORTEST_S:
+        if at - cell.started < max(_SHORTEST_S, pace_s / _CELLS_A_PACE) and not cell.deaths:
             self._open.pop()
             self._numbers -= cell.size()
             if self._open:

@@ -20,19 +20,20 @@ from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
 from distributed import NannyPlugin, SchedulerPlugin, WorkerPlugin
-from distributed.core import rpc
+from distributed.comm import connect
+from distributed.core import send_recv
 
 # To the scheduler: STOP, or (kind, address, content). To the kernel: (time, news), with each piece
 # of news as (kind, address, the scheduler's time, content).
 STOP = "stop"
 STARTED, JOINED, PLACED, REPORT, LEFT, STOPPED = range(6)
-MISSING, OTHER_VERSION, FAILED = "missing", "other-version", "failed"
+MISSING, OTHER_VERSION, FAILED, UNREACHED = "missing", "other-version", "failed", "unreached"
 
 _SHORTEST_PACE_S = 0.33
 _REPORTS_A_SECOND = 100  # from all workers together
 _SHORTEST_BATCH_S = 0.02
 _LAST_REPORT_S = 10.0
-_CONNECT_S = 10.0
+_RETRY_S = 2.0
 _GOODBYE_S = 0.5
 _EVALUATE = "exec(compile(source, '<accel_magic>', 'exec'), globals()) or globals()[name]"
 
@@ -72,10 +73,11 @@ class Shipped(SchedulerPlugin):  # type: ignore[misc]
 class _Post(NamedTuple):
     """Where one worker's plug-in is."""
 
+    worker: str
     server: str
     in_nanny: bool
     name: str
-    placing: asyncio.Task[None]
+    placing: asyncio.Task[bool]
 
 
 class Relay(SchedulerPlugin):  # type: ignore[misc]
@@ -115,7 +117,7 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
             self._order.source, "Beside", self._order.name, self._order.version, subject
         )
         placing = self._spawn(self._place(worker, server, bool(state.nanny), name, plugin))
-        self._posts[worker] = _Post(server, bool(state.nanny), name, placing)
+        self._posts[worker] = _Post(worker, server, bool(state.nanny), name, placing)
 
     def remove_worker(self, scheduler: Any, worker: str, **details: Any) -> None:
         died = worker not in self._closing
@@ -207,15 +209,30 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
 
     async def _place(
         self, worker: str, server: str, in_nanny: bool, name: str, plugin: Shipped
-    ) -> None:
+    ) -> bool:
+        """Whether the plug-in may be there. One that is too busy to answer is tried again."""
         operation = "plugin_add" if in_nanny else "plugin-add"
-        try:
-            reply = await self._call(server, operation, plugin=pickle.dumps(plugin, 4), name=name)
-            problem = reply.get("exception_text")
-        except Exception as error:
-            problem = repr(error)
-        if problem and not self._stopped and worker in self._scheduler.workers:
-            self._tell(PLACED, worker, (None, None, FAILED, problem))
+        while not self._stopped and worker in self._scheduler.workers:
+            try:
+                comm = await self._connect(worker, server)
+            except OSError:
+                self._tell_trouble(worker, UNREACHED, None)
+                await asyncio.sleep(_RETRY_S)
+                continue
+            try:
+                shipped = pickle.dumps(plugin, 4)
+                reply = await send_recv(comm, op=operation, plugin=shipped, name=name, close=True)
+                problem = reply.get("exception_text")
+            except Exception as error:
+                problem = repr(error)
+            if problem:
+                self._tell_trouble(worker, FAILED, problem)
+            return True
+        return False
+
+    def _tell_trouble(self, worker: str, trouble: str, detail: str | None) -> None:
+        if not self._stopped and worker in self._scheduler.workers:
+            self._tell(PLACED, worker, (None, None, trouble, detail))
 
     async def _dismiss_later(self, worker: str, post: _Post) -> None:
         await asyncio.sleep(_LAST_REPORT_S)
@@ -224,20 +241,26 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
             del self._posts[worker]
 
     async def _run(self, post: _Post, function: str, *arguments: object) -> None:
-        await post.placing
         shipped = pickle.dumps(Shipped(self._order.source, function), 4)
-        with contextlib.suppress(Exception):  # it has gone, and the plug-in with it
-            await self._call(
-                post.server, "run", function=shipped, args=pickle.dumps((post.name, *arguments), 4)
-            )
+        packed = pickle.dumps((post.name, *arguments), 4)
+        while await asyncio.shield(post.placing):
+            try:
+                comm = await self._connect(post.worker, post.server)
+            except OSError:
+                if post.worker not in self._scheduler.workers:
+                    return  # it has gone, and the plug-in with it
+                await asyncio.sleep(_RETRY_S)
+                continue
+            with contextlib.suppress(Exception):
+                await send_recv(comm, op="run", function=shipped, args=packed, close=True)
+            return
 
-    async def _call(self, server: str, operation: str, **arguments: object) -> Any:
+    async def _connect(self, worker: str, server: str) -> Any:
         """Not by `broadcast`, which logs each failure and skips a nanny that is between workers."""
-        security = self._scheduler.connection_args
-        async with rpc(server, timeout=_CONNECT_S, connection_args=security) as remote:
-            return await getattr(remote, operation)(**arguments)
+        timeout = None if worker in self._scheduler.workers else _RETRY_S
+        return await connect(server, timeout, **self._scheduler.connection_args)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -79,15 +79,12 @@ class Record:
                 self._end(life, life.worker.heard)
             self._changed.notify_all()
 
-    def await_workers(self, timeout_s: float) -> None:
+    def await_workers(self, scheduler_s: float, workers_s: float) -> None:
         with self._changed:
-            self._changed.wait_for(
-                lambda: (
-                    self.stopped
-                    or (self.started and all(x.answered or x.left for x in self._lives.values()))
-                ),
-                timeout_s,
-            )
+            if not self._changed.wait_for(lambda: self.started or self.stopped, scheduler_s):
+                return
+            lives = self._lives.values()
+            self._changed.wait_for(lambda: all(x.answered or x.left for x in lives), workers_s)
 
     def await_stop(self, timeout_s: float) -> bool:
         with self._changed:
@@ -107,7 +104,7 @@ class Record:
     def end_cell(self, at: float) -> Sequence[WorkerUse]:
         with self._changed:
             prompt = self._pace_s == plugins.pace_for(0)
-            return self._cells.end(at, self._workers.values() if prompt else ())
+            return self._cells.end(at, self._pace_s, self._workers.values() if prompt else ())
 
     def running_cell(self) -> Sequence[WorkerUse]:
         with self._changed:
@@ -184,7 +181,10 @@ class Record:
     ) -> None:
         identity = life.worker.identity
         identity.host = host or identity.host
-        if trouble:
+        identity.problem = None
+        if trouble == plugins.UNREACHED:  # which may pass
+            identity.problem = "it has not answered the scheduler: it is busy, or behind a firewall"
+        elif trouble:
             life.answered = True
             identity.problem = {
                 plugins.MISSING: "accel_magic is not installed there",

@@ -44,7 +44,8 @@ def attach(extension: Extension, name: str | None) -> None:
     if not cluster.started:
         said = f"{cluster.problem()} Its workers will be watched when it does."
     elif workers:
-        hosts = {worker.host for worker in workers}
+        # Until a worker has answered, its host goes by an address, and would count twice.
+        hosts = {w.host for w in workers if w.devices} or {w.host for w in workers}
         count = "1 worker" if len(workers) == 1 else f"{len(workers):,} workers"
         place = hosts.pop() if len(hosts) == 1 else f"{len(hosts):,} hosts"
         said = f"Attached to `{name}`: {count} on {place}, and any that join later."

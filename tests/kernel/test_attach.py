@@ -131,7 +131,7 @@ def test_a_cluster_is_watched_and_left_as_it_was(tmp_path, cards, kernel_environ
         assert kernel.evaluate("past.timeline.lanes[-1].trace.kernel_bytes[-1]") > level + 110 * MIB
 
         cluster.add_worker("bare", "--no-nanny", package=False)
-        wait_until(lambda: "Worker bare on" in kernel.run("time.sleep(0.1)").words, 60)
+        wait_until(lambda: "-m pip install" in kernel.run("time.sleep(0.1)").words, 60)
         assert kernel.run("client.submit(abs, -1, workers='bare').result()").ok
         assert "-m pip install" not in kernel.run("pass").words
         assert "not installed" in by_name(kernel.status()["workers"])["bare"]["problem"]
@@ -140,8 +140,8 @@ def test_a_cluster_is_watched_and_left_as_it_was(tmp_path, cards, kernel_environ
         own = kernel.evaluate("traces(client)")
         other = start_kernel().load()
         cluster.connect(other, 3)
-        said = other.run("%accel attach").words + other.run("pass").words
-        assert said.count("-m pip install") == 1 and "Worker bare on" in said
+        other.run("%accel attach")
+        wait_until(lambda: "not installed" in str(other.status()["workers"]))
         cluster.install_package()
         other.run("%accel attach")
         sampled(other, "card", "solo", "bare")

@@ -68,7 +68,7 @@ def test_a_late_report_completes_the_cells_that_it_belongs_to():
     first, second = rig.cell(3, 5), rig.cell(5, 8)
     assert first[0].devices[HOST].problem == cells.NOT_YET
     rig.report(3.2, "w0", (3.1, 150), delay=6)
-    assert (ram_mib(first[0]), first[0].devices[HOST].problem) == ((100, None, 150), cells.NOT_ALL)
+    assert (ram_mib(first[0]), first[0].unreported_s) == ((100, None, 150), 1.8)
     rig.report(9, "w0", (4, 700), (4.5, 200), (6, 300), (8.9, 900), delay=1)
     assert (ram_mib(first[0]), ram_mib(second[0])) == ((100, 200, 700), (200, 300, 300))
     assert (first[0].devices[HOST].utilization_pct, first[0].devices[HOST].problem) == (50, None)
