@@ -8,12 +8,11 @@ from typing import NamedTuple
 from accel_magic.model.cells import NOT_SAMPLED, SHORTEST_JUDGED_S, CellRecord, Level, Usage
 from accel_magic.model.cluster import WorkerUse
 from accel_magic.model.readings import HOST, device_name
-from accel_magic.model.units import MIB, format_percent, format_whole_seconds
+from accel_magic.model.units import MIB, format_percent
 from accel_magic.render import workers as words
 from accel_magic.render.footer import format_kept, format_peak, is_used
 
 _DRIFT_BYTES = 10 * MIB  # an idle worker's memory moves by less
-_LATE_S = 2.0  # a small cluster's reports come sooner
 
 
 class Peak(NamedTuple):
@@ -52,10 +51,6 @@ def summary(workers: Sequence[WorkerUse], most_named: int) -> Summary:
     parts = [_part(worker) for group in hosts for worker in group]
     parts += [_summed(ranked[named:])] if ranked[named:] else []
     troubled = [(worker, problem) for worker in workers if (problem := _problem(worker))]
-    if late := [worker for worker in ranked if worker.unreported_s >= _LATE_S]:
-        gap = format_whole_seconds(max(worker.unreported_s for worker in late))
-        reason = f"no report has come of the cell's last {gap}{' or less' * (len(late) > 1)}"
-        troubled += [(worker, reason) for worker in late]
     return Summary(deaths(workers), parts, words.problem_lines(troubled), next(iter(peaks), None))
 
 
@@ -69,7 +64,14 @@ def history_summary(record: CellRecord) -> Summary | None:
 
 
 def fullest(workers: Sequence[WorkerUse]) -> Peak | None:
-    return max(_measured(workers), key=_fullness, default=None)
+    """The live view asks this of every worker in each frame, so it does little for each."""
+    best, highest = None, (-1.0, 0)
+    for worker in workers:
+        for device, usage in worker.devices.items():
+            level = words.fullness(usage.memory.peak_bytes, usage.limit_bytes)
+            if level > highest and _counts(device, usage):
+                best, highest = Peak(worker, device, usage), level
+    return best
 
 
 def deaths(workers: Sequence[WorkerUse]) -> str:
@@ -85,21 +87,17 @@ def _problem(worker: WorkerUse) -> str | None:
             return usage.problem
         if usage.problem not in (None, NOT_SAMPLED):
             return f"{device}: {usage.problem}"
-    return None if worker.deaths or _shown(worker) else "it did not report"
+    measured = any(_counts(*item) for item in worker.devices.items())
+    return None if measured or worker.deaths else "it did not report"
 
 
-def _measured(workers: Sequence[WorkerUse]) -> list[Peak]:
-    return [
-        Peak(worker, device, usage)
-        for worker in workers
-        for device, usage in worker.devices.items()
-        if usage.memory.peak_bytes is not None and (device == HOST or is_used(usage))
-    ]
+def _counts(device: str, usage: Usage) -> bool:
+    return usage.memory.peak_bytes is not None and (device == HOST or is_used(usage))
 
 
 def _shown(worker: WorkerUse) -> list[Peak]:
     """Its RAM, and the fullest of the cards that it used. The fuller comes first."""
-    measured = _measured([worker])
+    measured = [Peak(worker, *item) for item in worker.devices.items() if _counts(*item)]
     cards = [peak for peak in measured if peak.device != HOST]
     ram = [peak for peak in measured if peak.device == HOST]
     return sorted([*ram, max(cards, key=_fullness)], key=_fullness, reverse=True) if cards else ram

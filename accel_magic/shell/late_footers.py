@@ -14,7 +14,8 @@ from accel_magic.monitor.faults import Faults
 from accel_magic.render.view import View
 from accel_magic.shell.output import Output
 
-_WAITS_S = (0.6, 0.9, 1.5, 4.0, 8.0, 30.0)  # a large cluster reports slowly
+_WAITS_S = (0.6, 0.9, 1.5, 4.0, 8.0, 30.0)
+_WORKERS_A_SECOND = 80  # a large cluster takes turns to report, and is costly to draw
 
 
 class _Open(NamedTuple):
@@ -67,6 +68,7 @@ class LateFooters:
 
     def _keep(self, footer: _Open) -> None:
         wait_s, *rest = footer.waits_s
+        wait_s = max(wait_s, len(footer.record.workers) / _WORKERS_A_SECOND)
         # A loop's timer can fire a clock's tick early.
         self._open.append(footer._replace(waits_s=rest, due=time.monotonic() + 0.9 * wait_s))
         with contextlib.suppress(RuntimeError):  # with no event loop, the next cell's end does it

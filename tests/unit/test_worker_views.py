@@ -130,9 +130,8 @@ def test_a_footer_and_the_history_name_the_fullest_the_dead_and_the_silent():
 def test_what_was_kept_is_not_told_from_reports_that_stop_short():
     workers = [use(str(n), 4 - n, end=1)._replace(unreported_s=s) for n, s in enumerate([0.3, 0])]
     workers += [use("quiet", 1, end=1)._replace(unreported_s=12), use("heard", 1, end=1)]
-    _, behind, complete, rest, silence = footer_view(cell(1, workers=workers)).lines
+    _, behind, complete, rest = footer_view(cell(1, workers=workers)).lines
     assert "kept" not in behind + rest and "kept +1.00 GiB" in complete
-    assert silence == "worker quiet on a n/a: no report has come of the cell's last 12 s"
 
 
 @pytest.mark.parametrize(
