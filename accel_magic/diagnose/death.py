@@ -31,12 +31,6 @@ _LASTING = {
     "illegal-access",
 }
 _DOCTOR = "run `%accel doctor`: libraries that do not match each other are a common cause"
-_CRASHES = {
-    "SIGSEGV": "crashed in native code (a segmentation fault)",
-    "SIGABRT": "was aborted by a native library",
-    "SIGBUS": "crashed on a bus error, as when `/dev/shm` is full or a mapped file shrinks",
-    "SIGFPE": "crashed on an arithmetic fault in native code",
-}
 _AROUND_JOB_END_S = -60, 180  # Slurm looks twice a minute, and waits before its SIGKILL
 _TIME_LIMIT = Finding(
     "out-of-time",
@@ -195,7 +189,7 @@ def _errors(lines: list[str], setup: Setup | None) -> list[Finding]:
 def _unexplained(death: Death, killed: bool) -> Finding:
     findings, fixes = [], ["run the cell a piece at a time, to find the call that crashes", _DOCTOR]
     status, on_desktop = death.exit_status, _system(death) in ("windows", "macos")
-    crash = _CRASHES.get(death.signal or "") or exit_codes.CRASHES.get(status or 0)
+    crash = exit_codes.CRASH_SIGNALS.get(death.signal or "") or exit_codes.CRASHES.get(status or 0)
     if crash and on_desktop and death.signal == "SIGBUS":
         crash = "crashed on a bus error in native code"
     if killed:

@@ -97,6 +97,8 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
     ranked = [found for found in ranked if found.hit.sign.rank > Rank.SYMPTOM] or ranked[:1]
     by_code: dict[str, Finding] = {}  # a resolver may arrive at another message's code
     for hit, evidence, order in ranked:
+        if hit.sign.elsewhere:
+            evidence = Evidence(evidence.failure, setup=evidence.setup)
         finding = _resolved(hit.match, evidence)
         if first and order == _FIRST_RANK:
             finding = ranks.naming(finding, first, evidence.children)

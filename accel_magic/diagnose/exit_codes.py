@@ -1,4 +1,4 @@
-"""The statuses with which Windows ends a process, in place of signals."""
+"""The signals of a crash, and the statuses with which Windows ends a process in their place."""
 
 from __future__ import annotations
 
@@ -6,6 +6,12 @@ FORCED = (1, 15)  # what Jupyter and Task Manager leave, and what psutil does
 CONSOLE_CLOSED = 0xC000013A
 ILLEGAL_INSTRUCTION = 0xC000001D
 NO_MEMORY = (0xC0000017, 0xC000012D)
+CRASH_SIGNALS = {
+    "SIGSEGV": "crashed in native code (a segmentation fault)",
+    "SIGABRT": "was aborted by a native library",
+    "SIGBUS": "crashed on a bus error, as when `/dev/shm` is full or a mapped file shrinks",
+    "SIGFPE": "crashed on an arithmetic fault in native code",
+}
 CRASHES = {
     0xC0000005: "crashed in native code (an access violation)",
     0xC0000006: "crashed on a mapped file that could not be read",

@@ -56,6 +56,9 @@ class Sign(NamedTuple):
     # Whose device it is about, where that is not NVIDIA's or any. It may depend on the groups.
     vendor: Vendor | Callable[[Mapping[str, str]], Vendor | None] | None = None
     certain: bool = True  # False where the message has other causes too
+    elsewhere: bool = (
+        False  # it is about a cluster's job, of which the kernel's figures say nothing
+    )
     # For a warning of what might happen, which is no news after a run that ended well.
     foresees: Literal["hang", "error"] | None = None
 

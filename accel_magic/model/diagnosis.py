@@ -8,7 +8,7 @@ from accel_magic.model.disks import Survey
 from accel_magic.model.holders import Growth, Holders
 from accel_magic.model.readings import DeviceStatus
 from accel_magic.model.setup import Setup, System
-from accel_magic.model.timeline import Line
+from accel_magic.model.timeline import Line, Timeline
 from accel_magic.model.units import format_bytes
 
 if TYPE_CHECKING:
@@ -148,6 +148,7 @@ class Diagnosis:
     changes: "tuple[Change | None, ...]" = field(default=(), compare=False)  # one for each fix
     release: tuple[str, ...] | None = None  # for a retry's `%accel free`; None if it needs none
     commands: tuple[str, ...] = field(default=(), compare=False)  # that take it further
+    chart: Timeline | None = field(default=None, compare=False)  # of a worker, up to its death
 
     @property
     def lines(self) -> list[Location]:

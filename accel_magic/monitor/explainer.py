@@ -18,6 +18,7 @@ from accel_magic.monitor.history import Entry
 from accel_magic.monitor.kept import largest_keepers
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.setup import gather
+from accel_magic.monitor.tasks import explain_task, is_from_cluster
 from accel_magic.monitor.who import holders
 from accel_magic.probes.places import places
 from accel_magic.program.checked import read_checked
@@ -57,6 +58,12 @@ def explain(monitor: Monitor, failures: Sequence[Failure], failed: FailedCell) -
         found = resolve(replace(live, failure=failure) for failure in failures)
         return [d for d in found if not (live.setup and is_expected(d, live.setup))]
 
+    if (error := failed.error) is not None and is_from_cluster(error):
+        told = monitor.faults.run(
+            "asking the cluster",
+            lambda: explain_task(monitor, failures, error, failed.entry, failed.sources),
+        )
+        return list(map(word, from_text[:1])) if told is None else told
     found = monitor.faults.run("live evidence", with_live_evidence)
     return list(map(word, (from_text if found is None else found)[:1]))
 

@@ -39,11 +39,16 @@ def diagnosis_view(
         lines += ["", f"About {page.code}", *_page_body(page)]
     elif pointer:
         lines.append("more: %accel explain")
-    return View(
+    view = View(
         lines,
         "diagnosis",
         {"diagnosis": diagnosis, "page": page, "pointer": pointer, "offer": _offer(diagnosis)},
     )
+    if diagnosis.chart:
+        from accel_magic.render.death import with_chart
+
+        return with_chart(view, diagnosis.chart, "worker")
+    return view
 
 
 def repeat_view(diagnosis: Diagnosis) -> View:

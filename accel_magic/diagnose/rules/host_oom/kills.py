@@ -3,6 +3,7 @@
 from accel_magic.diagnose.findings import Advice, Fix, FixKind
 from accel_magic.diagnose.needs import own_machine
 from accel_magic.diagnose.rule import Rank, Sign
+from accel_magic.diagnose.tasks.room import KEEP_APART
 from accel_magic.diagnose.wordings import JOB, TASK, ZSH, reported, translated
 
 _USE_LESS = (
@@ -26,6 +27,10 @@ _CONTAINER = (
     *_USE_LESS,
 )
 _RAY = ("run fewer tasks at once, by giving each a larger `num_cpus`", *_USE_LESS)
+_DASK = (
+    "use smaller partitions or chunks",
+    "start fewer workers, each with a larger `memory_limit`",
+)
 _SLURM_TITLE = "Slurm stopped the job for using more RAM than it had asked for"
 _LIKELY = "the process was killed from outside, likely because RAM ran out"
 _WHY_LIKELY = (
@@ -45,7 +50,8 @@ def _certain(
     before: str = "",
     then: str = "",
 ) -> Sign:
-    return Sign(anchor, example, source, before=before, then=then, title=title, fixes=fixes)
+    sign = Sign(anchor, example, source, before=before, then=then, title=title, fixes=fixes)
+    return sign._replace(elsewhere=fixes in (_SLURM, _RAY, _DASK))
 
 
 def _likely(
@@ -250,11 +256,21 @@ SIGNS = (
         "distributed.nanny - WARNING - Worker exceeded 95% memory budget. Restarting",
         "Dask, distributed's source",
         "Dask restarted a worker that went over its share of RAM",
-        (
-            "use smaller partitions or chunks",
-            "start fewer workers, each with a larger `memory_limit`",
-        ),
+        _DASK,
         before=r"exceeded \d+",
+    ),
+    Sign(
+        " worth of input dependencies",
+        "MemoryError: Task 'finalize-1' has 7.45 GiB worth of input dependencies, but worker"
+        " tcp://10.0.0.2:40313 has memory_limit set to 3.00 GiB.",
+        "Dask, distributed/scheduler.py",
+        before=r"has (?P<input_bytes>[\d.]+ \w+)",
+        then=r", but worker \S+ has memory_limit set to (?P<limit_bytes>[\d.]+ \w+)",
+        title="a Dask task needs {input_bytes} of input at once, and its worker may hold"
+        " {limit_bytes}",
+        finding="The scheduler refused it. Smaller chunks do not help: one task gets them all.",
+        fixes=(KEEP_APART,),
+        elsewhere=True,
     ),
     _likely(
         "Killed",
@@ -272,7 +288,8 @@ SIGNS = (
         "Killed", "srun: error: node7: task 0: Killed", "Slurm", line=rf"{TASK}Killed"
     )._replace(
         # Slurm also kills the tasks that are left when a job ends for another reason.
-        unless=rf"{_OTHER_KILLER}|CANCELLED|step aborted|failed node|: (?:Segm|Exited|Abort)"
+        unless=rf"{_OTHER_KILLER}|CANCELLED|step aborted|failed node|: (?:Segm|Exited|Abort)",
+        elsewhere=True,
     ),
     _likely(
         "killed",

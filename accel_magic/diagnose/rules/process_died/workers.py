@@ -146,6 +146,13 @@ SIGNS = (
         "KilledWorker: Attempted to run task 'fit-1' on 4 different workers, but all those workers"
         " died while running it.",
         "Dask, public bug reports",
+    )._replace(
+        fixes=(
+            'search the workers\' output for "memory budget": if it is there, raise'
+            " their memory limit, or give each task less data",
+            "if it is not, they likely crashed: run `import faulthandler;"
+            " client.run(faulthandler.enable)` first, and they print the line",
+        )
     ),
     died(
         WORKER,
