@@ -109,6 +109,13 @@ def test_workers_on_the_command_line(tmp_path, kernel_environment, with_cards):
         kernel.run(forget)
         kernel.run(job)
 
+        job = "dc.submit(ctypes.string_at, 0).result()"
+        (show_the_line,) = code_in_first_fix(failure(kernel, job))
+        kernel.run("dc.wait_for_workers(1)")
+        kernel.run(show_the_line)
+        failure(kernel, job)
+        assert "in string_at" in cluster.log("large").partition("Fatal Python error")[2]
+
 
 def test_a_local_cluster_and_its_collections(start_kernel):
     kernel = start_kernel(**ONE_DEATH, DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE="False").load()

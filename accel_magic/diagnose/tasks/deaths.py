@@ -22,6 +22,8 @@ _SIGNALS |= {9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
 _CRASHES = exit_codes.CRASH_SIGNALS | {"SIGILL": "met an instruction that its CPU does not have"}
 _JOINING = ("finalize", "repartitiontofewer")  # the tasks with which `compute` makes one result
 _UNKNOWN_SIGNAL = 255
+# ipykernel replaces `faulthandler.enable` with a function that cannot be sent to a worker.
+PRINT_CRASHES = 'lambda: __import__("faulthandler").enable()'
 _WHO_KILLED = (
     "ask the worker's machine why: `dmesg | grep -i oom` shows a kill for want of RAM, and under"
     " Slurm `sacct -j JOBID -o State,MaxRSS,ReqMem` shows a job's limits"
@@ -202,6 +204,5 @@ def _show_the_line(task: Task, job: Job) -> str:
         )
     else:
         first = f"{forget(job)}; " * job.by_futures
-        enable = f"{job.client_name or 'client'}.run(faulthandler.enable)"
-        how = f"run `import faulthandler; {first}{enable}`"
+        how = f"run `{first}{job.client_name or 'client'}.run({PRINT_CRASHES})`"
     return f"{how}, and run it again: the line that crashes is then printed {_where_it_prints(job)}"

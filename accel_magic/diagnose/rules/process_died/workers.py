@@ -7,6 +7,7 @@ from accel_magic.diagnose.rules.process_died.advice import (
     WORKER,
     died,
 )
+from accel_magic.diagnose.tasks.deaths import PRINT_CRASHES
 
 _NOT_AN_INTERRUPT = r"(?:1|15|Signals\.SIG(?:HUP|TERM))\b"
 
@@ -150,8 +151,8 @@ SIGNS = (
         fixes=(
             'search the workers\' output for "memory budget": if it is there, raise'
             " their memory limit, or give each task less data",
-            "if it is not, they likely crashed: run `import faulthandler;"
-            " client.run(faulthandler.enable)` first, and they print the line",
+            f"if it is not, they likely crashed: run `client.run({PRINT_CRASHES})` first, and they"
+            " print the line",
         )
     ),
     died(
