@@ -9,7 +9,7 @@ import psutil
 
 from accel_magic.model.readings import Sample
 from accel_magic.model.timeline import Activity, Lane, Timeline
-from accel_magic.render.watch import frame_html
+from accel_magic.render.watch import frame
 from accel_magic.watcher.track import Timed, Track
 from benchmarks.measuring import cell_ms, kernel_in, memory_mib, seconds
 from tests.support.cards import GIB, MIB, Cards, build_library
@@ -64,7 +64,7 @@ def a_week_of_samples():
     def draw():
         courses = [track.replay(start, start + WEEK_S, 60, start + WEEK_S) for track in tracks]
         lanes = [Lane(f"gpu{n}", "", c.trace, c.latest) for n, c in enumerate(courses)]
-        frame_html(Activity(Timeline(start, start + WEEK_S, time.time(), lanes, []), None, []))
+        frame(Activity(Timeline(start, start + WEEK_S, time.time(), lanes, []), None, []))
 
     draw()
     print("After a simulated week of samples from 8 cards and the host")

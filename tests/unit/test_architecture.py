@@ -1,4 +1,5 @@
 import ast
+import importlib
 from pathlib import Path
 
 import pytest
@@ -109,3 +110,11 @@ def test_the_watches_import_nothing_that_reads_the_kernel():
             allowed = ("model", "diagnose", "monitor.watches", "watcher.series")
             assert name[0] != "accel_magic" or ".".join(name[1:]).startswith(allowed), path
             assert name[0] not in ("sys", "time", "threading", "os"), path
+
+
+def test_the_benchmarks_import():
+    """`make bench` is too long for CI, so a renamed function would otherwise go unnoticed."""
+    names = [path.stem for path in (Path(__file__).parents[2] / "benchmarks").glob("[a-z]*.py")]
+    assert "overhead" in names
+    for name in names:
+        importlib.import_module(f"benchmarks.{name}")
