@@ -146,7 +146,7 @@ def measure_many(folder, env, options):
             report("CPU, idle", "%", core_percent(kernels, length_s), 5)
             report("CPU, during a cell", "%", core_percent(kernels, length_s, in_cell=True), 5)
             report("empty cell", "ms", cell_ms(kernels), 1)
-            report("cell of 0.6 s", "ms", sleeping_cell_ms(kernels, 0.6, 15), 1)
+            report("cell of 0.3 s", "ms", sleeping_cell_ms(kernels, 0.3, 30), 1)
             without_view = core_percent(kernels, length_s, in_cell=True)[1]
             watch = Watch(kernels[1])
             with_view = core_percent(kernels, 2 * length_s, in_cell=True)[1]

@@ -22,7 +22,7 @@ NOT_YET = "its samples of this cell have not arrived"
 PROMPT_S = 1.5  # a worker that was heard from so lately would have told of a change
 
 _SHORTEST_S = 0.03  # a quicker cell falls between two samples
-_CELLS_A_PACE = 11  # nor can a thinned report tell more cells than this apart
+_CELLS_A_PACE = 17  # nor can a thinned report tell more cells than this apart
 _CLOSING_S = 0.25  # the first sample after a cell's end shows how it ended
 _MOST_OPEN = 200
 _MOST_NUMBERS = 1_000_000  # in all cells' rows, which is 8 MB

@@ -29,8 +29,8 @@ STOP = "stop"
 STARTED, JOINED, PLACED, REPORT, LEFT, STOPPED = range(6)
 MISSING, OTHER_VERSION, FAILED, UNREACHED = "missing", "other-version", "failed", "unreached"
 
-_SHORTEST_PACE_S = 0.33
-_REPORTS_A_SECOND = 100  # from all workers together
+_SHORTEST_PACE_S = 0.5
+_REPORTS_A_SECOND = 125  # from all workers together
 _SHORTEST_BATCH_S = 0.02
 _LAST_REPORT_S = 10.0
 _RETRY_S = 2.0

@@ -22,11 +22,11 @@ from accel_magic.model.readings import HOST, DeviceStatus, Driver, Sample
 from accel_magic.model.units import MIB
 from accel_magic.watcher.poller import NOT_ANSWERING
 
-_MOVING_INTERVAL_S, _CALM_INTERVAL_S = 0.03, 0.1
+_CLOSE_INTERVAL_S, _RAM_INTERVAL_S = 0.03, 0.1
 _MOVING_BYTES = 4 * MIB
 _TREE_INTERVAL_S = 1.0
 _CARD_INTERVAL_S = 0.2
-_CARDS_CPU_SHARE = 0.004
+_CARDS_CPU_SHARE = 0.002
 _DESCRIBE_INTERVAL_S = 15.0
 _OTHERS_MOVED_BYTES = 256 * MIB
 _HUNG_AFTER_S = 3.0
@@ -78,7 +78,7 @@ class Sampler:
                 while sample := ram.sample():
                     self._add(HOST, sample)
                     self._report()
-                    if self._stopped.wait(_MOVING_INTERVAL_S if ram.moving else _CALM_INTERVAL_S):
+                    if self._stopped.wait(_CLOSE_INTERVAL_S if ram.in_danger else _RAM_INTERVAL_S):
                         return
             self._report(last=True)
         finally:
@@ -152,7 +152,7 @@ class _Ram:
     """A worker's resident memory with its children's, against Dask's limit where that is lower."""
 
     def __init__(self, subject: Subject) -> None:
-        self.moving = True
+        self.in_danger = False  # it is moving, and over half full
         self._host = Host(subject.pid)
         self._host.limit_setting = subject.limit_bytes
         self._status_file = f"/proc/{subject.pid}/status"
@@ -177,8 +177,9 @@ class _Ram:
         # The system's own mark shows a new record that came and went between two readings.
         if level != self._level and (mark := self._read_high_water()) > self._high_water:
             self._high_water, spike = mark, mark + tree.children_bytes
-        self.moving = abs(level - self._level) > _MOVING_BYTES or spike > level + _MOVING_BYTES
-        self._level = level = max(level, spike)
+        level = max(level, spike)
+        moving, self._level = abs(level - self._level) > _MOVING_BYTES, level
+        self.in_danger = moving and 2 * level > self._host.limit_bytes
         used, own = self._tree.used_bytes, self._tree.kernel_bytes
         if self._host.limit_setting == self._host.limit_bytes or used is None or own is None:
             used = own = 0

@@ -155,7 +155,7 @@ def test_reports_stay_within_their_budget_however_much_moves(devices, workers):
             outbox.add(f"gpu{device}", (step * 0.03, step % 9 * GIB, GIB, 1))
         reports += filter(None, [outbox.take(step * 0.03)])
     assert sum(len(pickle.dumps(report)) + 170 for report in reports) / 60 < 2000
-    assert 10 < len(reports) <= 60 * min(3.1, 100 / workers) + 4
+    assert 10 < len(reports) <= 60 * min(2, 125 / workers) + 4
 
 
 def test_a_clock_ignores_delays_and_follows_a_jump():
