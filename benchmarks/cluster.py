@@ -86,7 +86,7 @@ def measure_cells(folder, env, options):
 
 
 def measure_job(folder, env, options):
-    """By the clock, and by the tasks' share of all CPU time, which other load disturbs less."""
+    """By the clock, and by the tasks' share of all CPU time. Other load lowers that share too."""
     with cluster_of(env, 2, cards="0") as cluster, kernel_in(folder, env) as kernel:
         cluster.connect(kernel, 2)
         kernel.run(JOB + "job()")
