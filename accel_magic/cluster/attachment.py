@@ -62,6 +62,11 @@ class Cluster(Record):
             return self._problem or self._lost("was closed, or lost its scheduler")
         return None if self.started else f"The scheduler of `{self.name}` has not answered yet."
 
+    def remark(self) -> str | None:
+        """What status says where it has no worker to show."""
+        empty = f"`{self.name}` is attached, but has no worker now, so its tasks wait."
+        return self.problem() or (None if self.has_workers() else empty)
+
     def news(self) -> list[str]:
         """What the user has not been told yet, each kind once. On the cell's thread."""
         self.check_client()

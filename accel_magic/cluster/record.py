@@ -110,6 +110,10 @@ class Record:
         with self._changed:
             return self._cells.running or ()
 
+    def has_workers(self) -> bool:
+        with self._changed:
+            return any(worker.present for worker in self._workers.values())
+
     def status(self) -> tuple[WorkerStatus, ...]:
         with self._changed:
             return tuple(

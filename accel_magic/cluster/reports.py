@@ -24,6 +24,7 @@ _BYTES_A_PACE = 650  # a larger report waits longer, which keeps a worker under 
 _ENVELOPE_BYTES = 170  # Dask's and ours
 _BURST = 3
 _QUIET_S = 1.0
+_JUST_AFTER_S = 0.002
 _NOTABLE_BYTES, _URGENT_BYTES = MIB, 8 * MIB
 _MOST_PROCESSES, _LONGEST_COMMAND = 4, 80
 
@@ -48,6 +49,13 @@ def point_of(at: float, sample: Sample) -> Point:
         UNKNOWN if used is None else used,
         UNKNOWN if busy is None else round(busy),
     )
+
+
+def dated(point: Point, before: Point) -> Point:
+    """A fall is put just after the reading before: a task frees as it ends, within its own cell."""
+    if 0 <= point[1] <= before[1] - _URGENT_BYTES:
+        return min(point[0], before[0] + _JUST_AFTER_S), *point[1:]
+    return point
 
 
 def known(value: float) -> int | None:

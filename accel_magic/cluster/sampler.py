@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from accel_magic.cluster.reports import UNKNOWN, Outbox, point_of
+from accel_magic.cluster.reports import UNKNOWN, Outbox, Point, dated, point_of
 from accel_magic.devices import Source, Vendor, vendors
 from accel_magic.devices.host import Host
 from accel_magic.devices.numbering import Numbering
@@ -25,6 +25,7 @@ from accel_magic.watcher.poller import NOT_ANSWERING
 _CLOSE_INTERVAL_S, _RAM_INTERVAL_S = 0.03, 0.1
 _MOVING_BYTES = 4 * MIB
 _TREE_INTERVAL_S = 1.0
+_CHILDREN_BYTES = 32 * MIB  # more than a resource tracker takes
 _CARD_INTERVAL_S = 0.2
 _CARDS_CPU_SHARE = 0.002
 _DESCRIBE_INTERVAL_S = 15.0
@@ -48,6 +49,7 @@ class Sampler:
         self._subject = subject
         self._post = post
         self._outbox = Outbox(subject.pace_s)
+        self._last: dict[str, Point] = {}
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._calls: dict[DeviceId, tuple[float, DeviceStatus]] = {}  # to drivers, under way
@@ -86,7 +88,9 @@ class Sampler:
 
     def _add(self, device: str, sample: Sample) -> None:
         with self._lock:
-            self._outbox.add(device, point_of(time.monotonic(), sample))
+            point = point_of(time.monotonic(), sample)
+            self._outbox.add(device, dated(point, self._last.get(device, point)))
+            self._last[device] = point
 
     def _report(self, *, last: bool = False) -> None:
         with self._lock:
@@ -167,7 +171,8 @@ class _Ram:
         """None once it has ended."""
         tree, now = self._host.tree, time.monotonic()
         spike = 0
-        if now - self._tree_at >= _TREE_INTERVAL_S:
+        has_children = tree.children_bytes > _CHILDREN_BYTES
+        if now - self._tree_at >= (_RAM_INTERVAL_S if has_children else _TREE_INTERVAL_S):
             self._tree, self._tree_at = self._host.sample(True), now
             if not tree.kernel.is_running():
                 return None

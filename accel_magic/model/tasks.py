@@ -54,6 +54,8 @@ class Collection(NamedTuple):
     result_bytes: int | None = None
     chunk_bytes: int | None = None  # of the largest in the arrays that it is made from
     split_by: WrittenCall | None = None
+    resplit_by: WrittenCall | None = None  # a later `rechunk` or `repartition`
+    whole_axis: bool = False  # which that asks for
 
 
 class Job(NamedTuple):

@@ -249,7 +249,7 @@ class Monitor:
     ) -> Status:
         problems = [*self.faults.messages.values(), *filter(None, [self.box_problem]), *notes]
         cluster = self.cluster
-        problems += filter(None, [cluster.problem() if cluster else None])
+        problems += filter(None, [cluster.remark() if cluster else None])
         allocators = self.allocators.read()
         self._numbering.observe(allocators)
         allocators += self.allocators.read_on_demand(readings) if on_demand else []

@@ -51,7 +51,10 @@ def attach(extension: Extension, name: str | None) -> None:
         said = f"Attached to `{name}`: {count} on {place}, and any that join later."
     else:
         said = f"Attached to `{name}`. It has no worker yet; those that join will be watched."
-    say(f"{said} `{earlier.name}` is no longer watched." if earlier and other else said)
+    if earlier and other:
+        said += " The earlier client" if earlier.name == name else f" `{earlier.name}`"
+        said += " is no longer watched."
+    say(said)
     for line in cluster.news():
         say(line)
 

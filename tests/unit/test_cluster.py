@@ -16,7 +16,7 @@ from accel_magic.cluster.clock import Clock
 from accel_magic.cluster.course import Course
 from accel_magic.cluster.installing import how_to_install
 from accel_magic.cluster.record import Record
-from accel_magic.cluster.reports import UNKNOWN, Outbox
+from accel_magic.cluster.reports import UNKNOWN, Outbox, dated
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.readings import HOST, DeviceStatus, HostDetails
 from accel_magic.model.units import GIB, MIB
@@ -72,6 +72,22 @@ def test_a_late_report_completes_the_cells_that_it_belongs_to():
     rig.report(9, "w0", (4, 700), (4.5, 200), (6, 300), (8.9, 900), delay=1)
     assert (ram_mib(first[0]), ram_mib(second[0])) == ((100, 200, 700), (200, 300, 300))
     assert (first[0].devices[HOST].utilization_pct, first[0].devices[HOST].problem) == (50, None)
+
+
+def test_what_a_task_frees_as_its_cell_ends_is_not_kept():
+    rig = Rig()
+    first, second = rig.cell(3, 5), rig.cell(5.001, 8)
+    freed_at = dated((5.05, 100 * MIB, 0, 0), (4.95, 400 * MIB, 0, 0))[0]
+    rig.report(9, "w0", (4, 400), (freed_at, 100))
+    assert (ram_mib(first[0]), ram_mib(second[0])) == ((100, 100, 400), (100, 100, 100))
+    assert dated((5.05, 400 * MIB, 0, 0), (4.95, 100 * MIB, 0, 0))[0] == 5.05
+
+
+def test_a_cluster_can_be_left_with_no_worker():
+    rig = Rig()
+    assert rig.record.has_workers()
+    rig.tell(1, plugins.LEFT, "w0", False)
+    assert not rig.record.has_workers()
 
 
 def test_a_short_cell_has_the_level_of_a_worker_that_had_nothing_to_report():

@@ -111,6 +111,22 @@ def test_the_call_that_made_the_pieces_is_found_through_the_cells(made, change):
     assert change in smaller_pieces(Collection("array", None, 80 * MIB, call)).text
 
 
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("a.rechunk({0: -1}).sum()", "in `rechunk(...)` (In [3]), keep `-1` only"),
+        ("a.rechunk((4000, 4000)).sum()", "first made (`chunks=`), and in `rechunk(...)`"),
+        ("a.map_blocks(lambda b: b + 1)", "`chunks=(100, 8)` in `ones(...)` (In [1])"),
+        ("sum(a + b for b in [1])", "`chunks=(100, 8)` in `ones(...)` (In [1])"),
+    ],
+)
+def test_the_pieces_are_those_that_the_task_got(line, fix):
+    sources = ["", "a = da.ones(9, chunks=(800, 8))", "b = da.zeros(9, chunks=3)", line]
+    calls = cells.behind(line, sources)[1]
+    collection = Collection("array", None, None, cells.splitting(calls), *cells.resplitting(calls))
+    assert fix in smaller_pieces(collection).text
+
+
 def test_a_function_that_was_sent_by_value_is_found_by_its_name():
     sources = ["", "def f():\n    old()", "%%time\ndef f():\n    new()", "lambda: 1", "lambda: 2"]
     assert cells.line_of("f", 2, sources) == ("In [2]", 3, "new()", "f")

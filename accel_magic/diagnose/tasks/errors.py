@@ -9,7 +9,13 @@ from accel_magic.diagnose.children.advice import outside_the_kernel
 from accel_magic.diagnose.findings import Advice, Finding, Fix, FixKind, as_fix, known, without
 from accel_magic.diagnose.memory.causes import TOO_LARGE
 from accel_magic.diagnose.tasks.deaths import label
-from accel_magic.diagnose.tasks.room import forget, one_at_a_time, smaller_pieces, then_again
+from accel_magic.diagnose.tasks.room import (
+    chunk_room,
+    forget,
+    one_at_a_time,
+    smaller_pieces,
+    then_again,
+)
 from accel_magic.model.readings import HOST, DeviceStatus
 from accel_magic.model.tasks import Job, Worker
 from accel_magic.model.units import format_bytes
@@ -23,6 +29,10 @@ _TRUE_ANYWHERE = (
     FixKind.NO_GRAD,
 )
 _LESS = "give each task a smaller part of the data, in more tasks"
+_LARGER = (
+    "or start fewer workers with a larger `memory_limit`: a rechunk across axes needs room for much"
+    " of the array"
+)
 _SHARED_CARD = (
     "stop what else uses the worker's card (`nvidia-smi` on its machine lists it), keep to"
     " one worker for each card"
@@ -35,7 +45,12 @@ def in_task(
 ) -> Finding:
     """`finding` was made from the message and that worker's cards, with nothing of the kernel's."""
     if finding.size("input"):  # the scheduler's own refusal, which no task raised
-        return finding
+        if not (job.collection and job.collection.whole_axis):
+            return finding
+        fix = smaller_pieces(
+            job.collection, chunk_room(Worker("", limit_bytes=finding.size("limit")))
+        )
+        return replace(finding, findings=("The scheduler refused it.",), fixes=(fix, _LARGER))
     who = f"Dask's {label(worker)}" if worker else "a Dask worker"
     facts = known(worker=worker and worker.name, address=worker and worker.address)
     finding = replace(

@@ -69,7 +69,9 @@ def _restart_with(
     if job.is_local:
         call = job.started_by
         settings = f'n_workers={workers}, threads_per_worker={threads}, memory_limit="{size}"'
-        where = f"`{call.function}(...)` ({call.place})" if call else "your `LocalCluster(...)`"
+        where = (
+            f"`{call.function}(...)` ({call.place})" if call else "the call that starts the cluster"
+        )
         stop = f"run `{job.client_name}.shutdown()`" if job.client_name else "restart the kernel"
         text = f"{stop}, " * job.is_open + f"set `{settings}` in {where}, and run again from there"
     elif job.on_command_line:
@@ -106,9 +108,20 @@ def smaller_pieces(collection: Collection, room: int | None = None) -> Fix:
     chunk, call = collection.chunk_bytes, collection.split_by
     finer = max(_FINER, 2 ** math.ceil(math.log2(chunk / room))) if chunk and room else _FINER
     pieces = "chunks" if collection.kind == "array" else "partitions"
-    if call is None or (change := _finer(call.keywords, finer, chunk)) is None:
+    later = collection.resplit_by
+    if later and collection.whole_axis:
+        size = max(room or _DEFAULT_BLOCK_BYTES, MIB) // MIB
+        text = (
+            f"in `{later.function}(...)` ({later.place}), keep `-1` only for an axis that must be"
+            f' whole, give each other axis `"auto"`, and add `block_size_limit="{size}MiB"`'
+        )
+        return Fix(FixKind.SMALLER_REQUEST, text)
+    if later == call:
+        later = None
+    if later or call is None or (change := _finer(call.keywords, finer, chunk)) is None:
         how = "`chunks=`" if collection.kind == "array" else "more files, or `blocksize=`"
         text = f"make the {pieces} {finer} times smaller where they are first made ({how})"
+        text += f", and in `{later.function}(...)` ({later.place})" if later else ""
         return Fix(FixKind.SMALLER_REQUEST, text)
     text = (
         f"use smaller {pieces}: set `{change}` in `{call.function}(...)` ({call.place}), and run"

@@ -153,6 +153,7 @@ def _collection(
         result if type(result) is int else None,  # NaN where a length is unknown
         max((size for size in chunks if type(size) is int), default=None),
         cells.splitting(calls),
+        *cells.resplitting(calls),
     )
 
 

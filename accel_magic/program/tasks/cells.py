@@ -73,6 +73,16 @@ def splitting(calls: Sequence[tuple[int, ast.Call]]) -> WrittenCall | None:
     return found[0] if len(found) == 1 else None
 
 
+def resplitting(calls: Sequence[tuple[int, ast.Call]]) -> tuple[WrittenCall | None, bool]:
+    """The last call that changes the pieces' size, and whether it asks for a whole axis."""
+    for count, call in calls:
+        if (written := _written(count, call)).function in ("rechunk", "repartition"):
+            arguments = (*call.args, *(keyword.value for keyword in call.keywords))
+            values = (node for argument in arguments for node in ast.walk(argument))
+            return written, any(ast.unparse(value) == "-1" for value in values)
+    return None, False
+
+
 def behind(code: str, sources: Sequence[str]) -> tuple[list[str], list[tuple[int, ast.Call]]]:
     """The names that this code leads back to through assignments, and the calls on the way."""
     last = len(sources) - 1
@@ -82,13 +92,27 @@ def behind(code: str, sources: Sequence[str]) -> tuple[list[str], list[tuple[int
     calls: dict[tuple[int, str], tuple[int, ast.Call]] = {}
     while pending and len(seen) < _MOST_NAMES:
         count, line, value = pending.pop(0)
+        local = _bound_within(value)
         for node in ast.walk(value):
+            if isinstance(node, ast.Name) and node.id in local:
+                continue
             if isinstance(node, ast.Call):
                 calls[count, ast.dump(node)] = count, node
             elif isinstance(node, ast.Name) and (node.id, count, line) not in seen:
                 seen[node.id, count, line] = None
                 pending += itertools.islice(_assigned(node.id, count, line, sources), 1)
     return list(dict.fromkeys(name for name, _, _ in seen)), list(calls.values())
+
+
+def _bound_within(code: ast.AST) -> set[str]:
+    """The parameters of its lambdas and the variables of its comprehensions."""
+    nodes = list(ast.walk(code))
+    targets = (
+        n for loop in nodes if isinstance(loop, ast.comprehension) for n in ast.walk(loop.target)
+    )
+    return {node.arg for node in nodes if isinstance(node, ast.arg)} | {
+        target.id for target in targets if isinstance(target, ast.Name)
+    }
 
 
 def _assigned(
