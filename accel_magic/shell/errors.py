@@ -128,7 +128,7 @@ class Errors:
         counted = self._monitor.faults.run(
             "naming holders", lambda: holders(self._monitor, self.roots(), _COUNT_S)
         )
-        caught = stopped.caught_at and users_line([stopped.caught_at], self.find_cell_line)
+        call = stopped.caught_at or stopped.raised_at
         diagnosis = explain_guard(
             event.used_bytes,
             event.limit_bytes,
@@ -137,18 +137,19 @@ class Errors:
             children=len(event.pids),
             workers=event.workers,
             servers=event.servers,
+            scripts=event.scripts,
             loaders=event.loaders,
             sources=sources,
             copies=copies_of(children, HOST, sources if is_last else ()),
             threads=stopped.threads,
             caught=bool(stopped.caught_at),
-            ran_on=error is None and not event.in_children,
+            ran_on=error is None and (bool(stopped.raised_at) or not event.in_children),
         )
-        if caught:
-            diagnosis = replace(diagnosis, location=Location(*caught[0]))
-        elif error:
+        if error and not stopped.caught_at:
             location = failures_of(error, self.find_cell_line)[0].location
             diagnosis = replace(diagnosis, location=location)
+        elif line := call and users_line([call], self.find_cell_line):
+            diagnosis = replace(diagnosis, location=Location(*line[0]))
         self.remember(diagnosis)
         if any(diagnosis.changes):
             diagnosis = self._with_commands(diagnosis, cell)

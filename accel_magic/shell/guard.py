@@ -38,6 +38,7 @@ class Stopped(NamedTuple):
     """How the guard stopped a cell."""
 
     event: protocol.GuardEvent
+    raised_at: Call | None  # the user's line that was interrupted first
     caught_at: Call | None  # where the cell's own code first swallowed the exception
     threads: int  # that it started, and that still run
 
@@ -118,7 +119,8 @@ class Guard:
             return None
         if event.in_children:  # or the next cell could hand work to a worker that is about to go
             self._monitor.watcher.await_stopped(_TIMEOUT_S)
-        return Stopped(event, stop.caught_at if stop else None, len(self._cell.own_threads()))
+        raised_at, caught_at = (stop.raised_at, stop.caught_at) if stop else (None, None)
+        return Stopped(event, raised_at, caught_at, len(self._cell.own_threads()))
 
     def _simulate_signal(self) -> None:
         if signal.getsignal(_SIGNAL) == self._on_signal:
@@ -155,6 +157,7 @@ class Guard:
         if codes[0].co_filename == threading.__file__:  # it waits, so its threads are at work
             stop_threads(cell.own_threads())
         if _is_cleaning_up() or not stop.follow_if_kept():
+            stop.begin()
             raise stop.error()
 
     def _still_due(self, event: protocol.GuardEvent, resident: int, seconds: float) -> bool:

@@ -8,11 +8,12 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import Any
 
+from accel_magic.program.holders.roots import linked
 from accel_magic.program.pauses import is_traced
-from accel_magic.program.stacks import is_library
+from accel_magic.program.stacks import Call, is_library
 
 
 class StoppedByGuard(BaseException):
@@ -41,15 +42,29 @@ class Stop:
     A bare `except:` in a loop would swallow one exception after another, and lose an item to
     each. So once one is caught, the cell's frames are traced, and the next is raised as the loop
     comes round again, outside its `try`. Code that follows the loop runs as it would have.
+
+    A library's clean-up can fail because of the stop, with an error that `except Exception` does
+    catch. That error is turned back into the stop as it reaches the user's code.
     """
 
     def __init__(self) -> None:
         self.message = ""
-        self.caught_at: tuple[CodeType, int] | None = None  # where the first was swallowed
+        self.raised_at: Call | None = None
+        self.caught_at: Call | None = None  # where the first was swallowed
         self._raised: Callable[[], StoppedByGuard | None] = lambda: None
         self._thread = threading.get_ident()
         self._catcher: CodeType | None = None
         self._ended = False
+
+    def begin(self) -> None:
+        """Just before the signal's handler raises."""
+        frames = _users_frames()
+        if frames and self.raised_at is None:
+            self.raised_at = frames[0].f_code, frames[0].f_lineno
+        if self._may_trace():
+            for frame in frames:
+                frame.f_trace = self._until_replaced
+            sys.settrace(self._on_call)
 
     def error(self) -> StoppedByGuard:
         error = StoppedByGuard(self.message)
@@ -73,6 +88,8 @@ class Stop:
 
     def _on_caught(self, error: StoppedByGuard) -> bool:
         catch = error.__traceback__
+        if catch and catch.tb_frame.f_code is self._until_replaced.__code__:
+            catch = catch.tb_next
         if catch is None or not self._may_trace():
             return False
         error.on_dropped, self._raised = None, lambda: None
@@ -95,6 +112,25 @@ class Stop:
         """For a loop that a library runs, such as `map` or `apply`."""
         if frame.f_code is self._catcher and not is_library(frame.f_code):
             raise self.error()
+
+    def _until_replaced(self, frame: FrameType, event: str, argument: Any) -> Any:
+        """A frame's trace function, while the exception is on its way out."""
+        if event == "exception" and not self._ended and self._retire_replaced(*argument[1:]):
+            raise self.error().with_traceback(argument[2])
+        return self._until_replaced
+
+    def _retire_replaced(self, arriving: BaseException, trail: TracebackType | None) -> bool:
+        """Whether a library raised that in place of ours, which then no longer counts as caught."""
+        ours = self._raised()
+        if ours is None or ours.__traceback__ is None or isinstance(arriving, StoppedByGuard):
+            return False
+        callee = trail.tb_next.tb_frame.f_code if trail and trail.tb_next else None
+        leaves_with = callee is not None and callee.co_name == "__exit__" and is_library(callee)
+        by_library = leaves_with or is_library(ours.__traceback__.tb_frame.f_code)
+        if not (by_library and any(link is ours for link in linked([arriving]))):
+            return False
+        ours.on_dropped = None
+        return True
 
     def _until_back_at(self, instruction: int | None) -> Any:
         """A frame's trace function. With no instruction, its very next step raises."""

@@ -66,6 +66,7 @@ class _Roll:
                 max(0, part.grown_bytes),
                 part.is_new,
                 self._serves(followed),
+                [above.descendant for above in followed.ancestors()],
             )
             for followed, part in self.parts.items()
             if not followed.is_gone and self._is_for_cell(part)
@@ -86,12 +87,10 @@ class _Roll:
         above = (program.descendant.identity for program in self._earlier_programs(followed))
         return followed.descendant.identity.supervisor or not all(i.supervisor for i in above)
 
-    def _earlier_programs(self, followed: Followed | None) -> Iterator[Followed]:
+    def _earlier_programs(self, followed: Followed) -> Iterator[Followed]:
         """Among it and its ancestors."""
-        while followed:
-            if followed.is_program and not self._started(followed):
-                yield followed
-            followed = followed.parent
+        line = (followed, *followed.ancestors())
+        return (each for each in line if each.is_program and not self._started(each))
 
     def _started(self, followed: Followed) -> bool:
         descendant = followed.descendant

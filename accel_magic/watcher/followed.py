@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from accel_magic.devices.process_tree import Descendant, lives
 from accel_magic.model.children import Child
@@ -54,6 +54,13 @@ class Followed:
     @property
     def is_awaited(self) -> bool:
         return self._waiter is not None and self._waiter.is_alive()
+
+    def ancestors(self) -> Iterator[Followed]:
+        """Its parent first."""
+        above = self.parent
+        while above:
+            yield above
+            above = above.parent
 
     def await_end(self) -> None:
         """On a thread that sleeps until then: the status may be there only for a moment."""

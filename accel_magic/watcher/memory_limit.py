@@ -221,11 +221,11 @@ class MemoryLimitWatch:
             loaders=any(child.identity.role == "loader" for child in blamed.started),
             workers=len(blamed.workers),
             servers=len(blamed.servers),
+            scripts=bool(blamed.scripts),
         )
-        self.stopper.begin(blamed, int(event.limit_bytes * _WORKERS_LEEWAY))
-        if sys.platform == "win32":
-            self._send(event)
-        elif self._guard_events:
-            self._guard_events.send(event)
-            os.kill(tree.kernel.pid, signal.SIGURG)
-        self.stopper.finish(blamed)
+        with self.stopper.stopping(blamed, int(event.limit_bytes * _WORKERS_LEEWAY)):
+            if sys.platform == "win32":
+                self._send(event)
+            elif self._guard_events:
+                self._guard_events.send(event)
+                os.kill(tree.kernel.pid, signal.SIGURG)

@@ -65,6 +65,7 @@ class GuardEvent(NamedTuple):
     loaders: bool = False  # some of those are a data loader's workers
     workers: int = 0  # of earlier cells' pools, which it stops if they go on growing
     servers: int = 0  # that grew for this cell, and that it leaves alone
+    scripts: bool = False  # it also ends the shells or scripts that ran `pids`
 
     @property
     def in_children(self) -> bool:

@@ -88,6 +88,18 @@ def test_the_guard_covers_reused_pools_and_leaves_them_usable(kernel, tmp_path):
     kernel.run("pool.terminate()")
 
 
+def test_a_script_does_not_go_on_after_the_command_that_the_guard_ended(kernel, tmp_path):
+    (tmp_path / "prep.py").write_text(GROW + "grow(600)")
+    (tmp_path / "raw.csv").touch()
+    kernel.run("import psutil, sys\n%accel guard 200MiB")
+    cell = kernel.execute(
+        "%%bash -s {sys.executable}\ntrap : TERM\n$1 -S prep.py | (cat; rm raw.csv)\nrm raw.csv"
+    )
+    assert cell.reply["ename"] == "StoppedByGuard" and "the rest of it did not run" in cell.words
+    assert not any(child["running"] for child in kernel.history()[-1]["processes"])
+    assert (tmp_path / "raw.csv").exists()
+
+
 def test_the_guard_leaves_a_nanny_running(kernel, tmp_path):
     (tmp_path / "dask-worker").write_text(GROW + "grow(400, 0.02); input()")
     kernel.run("import subprocess, sys\n%accel guard 300MiB")

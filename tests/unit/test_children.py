@@ -1,11 +1,12 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from accel_magic.devices.process_tree import Weight, apportion
-from accel_magic.devices.roles import classify, rank_given, short_command
+from accel_magic.devices.roles import Identity, classify, rank_given, short_command
 from accel_magic.model.children import Child, count
 from accel_magic.model.ranks import RankEnd
 from accel_magic.model.units import MIB
@@ -13,6 +14,7 @@ from accel_magic.monitor.children import with_command_code, with_ranks
 from accel_magic.render.children import cell_rows
 from accel_magic.watcher.children import MOST_APART, fold
 from accel_magic.watcher.ending import Ending, of_zombie
+from accel_magic.watcher.stopping import Suspect, blame
 
 
 @pytest.mark.parametrize(
@@ -55,6 +57,29 @@ def test_roles():
 def test_a_fork_is_charged_with_its_own_pages_and_not_its_siblings():
     assert apportion(600, [Weight(600, 850), Weight(0, 250), Weight(0, 250)]) == [600, 0, 0]
     assert apportion(900, [Weight(600, 750), Weight(0, 150)]) == [750, 150]  # the parent let go
+
+
+def test_the_scripts_around_an_ended_process_go_with_it():
+    def scripts(*paths, old="", serving=""):
+        """A path leads from the kernel to a process. The first is the one that grew."""
+        names = {name for path in paths for name in path.split("/")}
+        made = {name: Mock(identity=Identity(name)) for name in names}
+        suspects = []
+        for path in paths:
+            name, *above = path.split("/")[::-1]
+            grown, ancestors = 100 * (path == paths[0]), [made[each] for each in above]
+            suspects.append(Suspect(made[name], grown, name != old, name == serving, ancestors))
+        return [script.identity.command for script in blame(suspects, 100).scripts]
+
+    assert scripts("driver/sh/prep", "driver/sh/cat", "driver/sh", "driver", "other") == [
+        "driver",
+        "sh",
+        "cat",
+    ]
+    assert scripts("driver/forkserver/worker", "driver") == ["driver"]
+    assert scripts("worker/sh/prep", "worker/sh", "worker", old="worker") == ["sh"]
+    assert scripts("sh/nanny/worker", "sh/nanny", "sh", serving="nanny") == []
+    assert scripts("sh/prep", "sh/nanny/worker", "sh/nanny", "sh", serving="nanny") == ["sh"]
 
 
 def child(pid, mebibytes=100, **fields):

@@ -22,6 +22,7 @@ _IN_PIECES = "load or compute the data a piece at a time, and `del` what you no 
 _GUARD_FROM_SWAP = (
     "`%accel guard on` interrupts a cell before RAM is full, and keeps your variables"
 )
+_SCRIPT_ENDED = "The shell or script around that work was ended too, so the rest of it did not run."
 GUARD = "`%accel guard on` interrupts a cell before the kernel is killed, so your variables survive"
 
 
@@ -122,6 +123,7 @@ def explain_guard(
     children: int,
     workers: int = 0,
     servers: int = 0,
+    scripts: bool = False,
     loaders: bool = False,
     sources: Sequence[str] = (),
     copies: Copies | None = None,
@@ -138,6 +140,7 @@ def explain_guard(
     fixes = savings(holders, limit)
     if children or workers or servers:
         findings += _in_children(children, workers, servers)
+        findings += [_SCRIPT_ENDED] * scripts
         crowded = crowd_at(copies, used, limit)
         findings += [crowded.finding] if crowded else []
         fixes = instead_of_variables(crowded)
