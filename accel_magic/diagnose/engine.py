@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from accel_magic.diagnose import excerpts, forecasts, index, rules, signs, text
-from accel_magic.diagnose.children import ranks
+from accel_magic.diagnose.children import pools, ranks
 from accel_magic.diagnose.children.advice import outside_the_kernel
 from accel_magic.diagnose.children.evidence import about_memory
 from accel_magic.diagnose.children.reports import Reports
-from accel_magic.diagnose.findings import Finding, word
+from accel_magic.diagnose.children.steps import childs_workload
+from accel_magic.diagnose.findings import Finding, FixKind, has, word
 from accel_magic.diagnose.json_logs import unwrapped
 from accel_magic.diagnose.mentions import without_mentions
 from accel_magic.diagnose.rule import Match, Rank, Rule
@@ -88,6 +89,11 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
             best = {code: found for code, found in best.items() if not _follows(found.hit)} | own
             broken_in &= {"exception"}  # a rank's context has gone with it
 
+    death = None if first else _workers_death(best, reports)
+    if death:  # its signal may speak of another trouble, as a kill does
+        for hit in _hits(Evidence(Failure(death.report))):
+            best.setdefault(hit.match.finding.code, best["process-died"]._replace(hit=hit))
+
     def precedence(found: _Found) -> tuple[bool, int, int, float]:
         # What was printed may have been dealt with, so it can explain only a vague exception.
         vague = raised.get(found.hit.match.finding.code, Rank.SYMPTOM) < Rank.ERROR
@@ -102,6 +108,8 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
         finding = _resolved(hit.match, evidence)
         if first and order == _FIRST_RANK:
             finding = ranks.naming(finding, first, evidence.children)
+        elif death and _follows(hit) and finding.code in ("process-died", "host-oom"):
+            finding = pools.naming(finding, death, evidence)
         elif not first and finding.code == "collective-failure":
             finding = ranks.without_a_cause(finding, ends)
         by_code.setdefault(finding.code, finding)
@@ -124,6 +132,14 @@ def resolve(chain: Iterable[Evidence]) -> list[Finding]:
 def diagnose_stream(chunks: Iterable[str]) -> list[Diagnosis]:
     """Explain a log of any size, in bounded memory."""
     return diagnose(Evidence(Failure(piece)) for piece in text.in_pieces(chunks))
+
+
+def _workers_death(best: dict[str, _Found], reports: Reports) -> pools.WorkerDeath | None:
+    """Where a pool or a loader has reported one."""
+    died = best.get("process-died")
+    if died and has(died.hit.match.finding.fixes, FixKind.WORKERS_STACK):
+        return pools.first_death(died.evidence, reports.crash)
+    return None
 
 
 def _is_echo(printed: str) -> bool:
@@ -153,6 +169,8 @@ def _ranks_own(rank: Evidence, of_the_job: dict[str, _Found]) -> dict[str, _Foun
 def _resolved(match: Match, evidence: Evidence) -> Finding:
     if match.finding.code in _MEMORY:
         evidence = about_memory(evidence, was_killed=not match.certain)
+        if evidence.failure.in_child and evidence.workload is None:
+            evidence = replace(evidence, workload=childs_workload(evidence))
     located = replace(match.finding, location=evidence.failure.location)
     finding = _by_its_rule(match._replace(finding=located), evidence)
     return outside_the_kernel(finding) if evidence.failure.in_child else finding

@@ -35,6 +35,8 @@ class FixKind(Enum):
     OLDER_BUILD = auto()
     DOCTOR = auto()
     FIND_THE_LINE = auto()  # of a crash
+    WORKERS_STACK = auto()  # the same, in a worker of the kernel's own pool or loader
+    ONE_PROCESS = auto()  # in place of those workers
     # Where things are.
     MOVE = auto()  # a stray tensor or model
     MAP_LOCATION = auto()

@@ -87,7 +87,11 @@ _FIXES: dict[WaitKind, tuple[str, ...]] = {
         "if it reads from a queue, put an end marker on that first",
         "call its function yourself, with no process, to see where it stops",
     ),
-    "ranks": ("check that `world_size` equals `nprocs`", _SAME_CALLS, _TIME_OUT),
+    "ranks": (
+        "check that `world_size` is the number of processes that you start",
+        _SAME_CALLS,
+        _TIME_OUT,
+    ),
     "rendezvous": (
         "start as many processes as `world_size` says, each with its own `rank` and the same"
         " address; for this kernel alone, pass `rank=0, world_size=1`",

@@ -10,10 +10,9 @@ from accel_magic.model.diagnosis import Evidence
 from accel_magic.model.setup import Setup
 
 CODE = "worker-start-failed"
-_AFRESH = (
-    "Workers start afresh on Windows and macOS, and on Linux from Python 3.14. They can import"
-    " from a file, but have nothing that a cell defined."
-)
+_BY_DEFAULT = "Workers start afresh on Windows and macOS, and on Linux from Python 3.14."
+_ON_REQUEST = "These workers were started afresh, not as copies of this kernel."
+_ONLY_FILES = "They can import from a file, but have nothing that a cell defined."
 _FORKED = re.compile(r"Process Fork(?:PoolWorker|Process)-")
 # The pool that datasets uses. It sends a function's code, but not its globals.
 BY_VALUE = re.compile(r"multiprocess[/\\]pool\.py")
@@ -46,13 +45,15 @@ def not_found(names: Sequence[str], evidence: Evidence) -> Finding:
     handover = evidence.handover
     forked = not handover.afresh if handover else bool(_FORKED.search(evidence.failure.text))
     early = ["define it before you make the pool: forked workers have only what existed by then"]
+    forks_by_default = evidence.setup and evidence.setup.start_method == "fork"
+    why = _ON_REQUEST if forks_by_default or (handover and handover.to_ranks) else _BY_DEFAULT
     return Finding(
         CODE,
         f"a worker process cannot find {listed(names)}",
         cause="not-found",
         facts={"name": names[0]},
         location=evidence.failure.location,
-        findings=() if forked else (_AFRESH,),
+        findings=() if forked else (f"{why} {_ONLY_FILES}",),
         fixes=(*early * forked, move_to_file(names), *other_ways(evidence)),
     )
 
@@ -61,7 +62,12 @@ def other_ways(evidence: Evidence) -> list[Advice]:
     """Those that leave the user's code where it is."""
     handover = evidence.handover
     if handover is None:
+        shows_all = evidence.cells and all(child.role != "program" for child in evidence.children)
+        if shows_all and not any("num_workers" in cell for cell in evidence.cells):
+            return []
         return [f"or, if they are a loader's workers, {NO_WORKERS}"]
+    if handover.to_ranks:
+        return []
     if not handover.to_loader:
         return ["or use `joblib.Parallel`, which sends a cell's functions along with the work"]
     fork = f"or pass `{FORK}` to the `DataLoader`, whose workers are then copies of this kernel"

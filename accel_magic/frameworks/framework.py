@@ -73,6 +73,8 @@ class FrameSigns(NamedTuple):
     # Both by how "module:function" begins: what a call waits for, and where it waits in C.
     waits_for: Mapping[str, WaitKind] = {}
     blocks_in: tuple[str, ...] = ()
+    # A loop that waits by sleeping and looking: for what, and the calls with which it moves on.
+    polls_in: Mapping[str, tuple[WaitKind, tuple[str, ...]]] = {}
 
 
 class Framework(NamedTuple):

@@ -13,6 +13,7 @@ _COMPUTING = {package: each.name for each in FRAMEWORKS for package in each.comp
 NOT_COMPUTING = tuple(module for signs in _SIGNS for module in signs.not_computing)
 WAITS_FOR = {start: kind for signs in _SIGNS for start, kind in signs.waits_for.items()}
 WAITS_BLOCK_IN = tuple(start for signs in _SIGNS for start in signs.blocks_in)
+POLLS_IN = {name: loop for signs in _SIGNS for name, loop in signs.polls_in.items()}
 FEEDING_IN_BACKGROUND = {each.name for each in FRAMEWORKS if each.frames.feeds_in_background}
 
 

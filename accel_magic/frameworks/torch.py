@@ -224,6 +224,14 @@ FRAMEWORK = Framework(
             **dict.fromkeys(_COLLECTIVES, "collective"),
         },
         blocks_in=("torch.distributed.rendezvous:", *_COLLECTIVES),
+        polls_in={
+            "torch.distributed.elastic.agent.server.api:_invoke_run": (
+                "ranks",
+                ("_initialize_workers", "_restart_workers", "_stop_workers", "_exit_barrier"),
+            ),
+            # After an interrupt, ranks that are stuck get 30 s to end.
+            "torch.distributed.elastic.agent.server.local_elastic_agent:_shutdown": ("ranks", ()),
+        },
     ),
     can_fit=True,
 )

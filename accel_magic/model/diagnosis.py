@@ -80,6 +80,7 @@ class Handover(NamedTuple):
     to_loader: bool
     afresh: bool  # they start by spawn or forkserver
     from_cells: tuple[str, ...] = ()  # the classes and functions that they then cannot find
+    to_ranks: bool = False
 
 
 class Share(NamedTuple):
@@ -115,6 +116,7 @@ class Evidence:
     children: "tuple[Child, ...]" = ()  # the failed cell's
     cells: Sequence[str] = ()  # every source so far, by number, if the last is the failed one
     lines: Mapping[tuple[str, int], Line] = field(default_factory=dict)  # that its text names
+    files: Mapping[str, str] = field(default_factory=dict)  # the source around those, by path
 
     @property
     def system(self) -> System | None:

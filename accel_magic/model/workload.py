@@ -30,6 +30,7 @@ class Setting(NamedTuple):
     owner_cell: str | None = None  # unless it is the failed one
     site: Site | None = None  # of an argument
     field: str | None = None  # the attribute of `owner` that keeps it, as in "hparams.size"
+    omitted_by: str | None = None  # the function that is called at `site` without it
 
 
 class Feed(NamedTuple):

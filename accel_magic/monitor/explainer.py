@@ -26,7 +26,7 @@ from accel_magic.program.handover import read_handover
 from accel_magic.program.holders.roots import Root
 from accel_magic.program.origins import names_used
 from accel_magic.program.quoted_lines import quoted_lines
-from accel_magic.program.source import FindCellLine
+from accel_magic.program.source import FindCellLine, lines_of
 from accel_magic.program.targets import read_targets
 from accel_magic.program.workload import read_workload
 from accel_magic.watcher.protocol import ReadDisks
@@ -91,6 +91,7 @@ def _evidence(
         freed_since = cell.failed and cell.started < monitor.freed_at
         return cell.kept_much and cell is not failed.entry and not freed_since
 
+    lines = quoted_lines(failures, failed.find_cell_line, failed.sources)
     evidence = Evidence(
         failures[0],
         devices={device.id: device for device in status.devices},
@@ -102,7 +103,8 @@ def _evidence(
         oom_killed=bool(failed.entry and failed.entry.oom_killed),
         growth=failed.growth,
         cells=failed.sources if is_last else (),
-        lines=quoted_lines(failures, failed.find_cell_line, failed.sources),
+        lines=lines,
+        files={path: "".join(lines_of(path)) for path, _ in lines},
         frees_first=bool(failed.entry and failed.entry.started < monitor.freed_at),
         children=records[-1].processes if failed.entry else (),
     )

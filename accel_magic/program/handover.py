@@ -17,10 +17,11 @@ from accel_magic.model.diagnosis import Handover
 from accel_magic.model.setup import StartMethod
 from accel_magic.program.failures import frames_behind
 from accel_magic.program.frames import library_variables, visible_variables
-from accel_magic.program.stacks import is_library
+from accel_magic.program.stacks import is_library, module_of
 
 _POOL = re.compile(r"multiprocessing[/\\](?:pool|popen_\w+)\.py|futures[/\\](?:process|_base)\.py")
 _LAUNCH = re.compile(r"multiprocessing[/\\]popen_(?:spawn|forkserver)")
+_STARTS_RANKS = "torch.multiprocessing.spawn", "start_processes"
 _POOLS = {"multiprocessing.pool": "_ctx", "concurrent.futures.process": "_mp_context"}
 _SUBMITTING = re.compile(r"(?:star|i)?map(?:_\w+)?|submit|apply(?:_async)?")
 _SENT_BY_LOADER = ("_dataset", "_collate_fn", "_worker_init_fn")
@@ -30,7 +31,7 @@ _MOST_OBJECTS, _MOST_ITEMS, _MOST_NAMES = 500, 20, 5
 def read_handover(
     error: BaseException | None, source: str, default: StartMethod | None
 ) -> Handover | None:
-    """None if no loader or pool was at work. `source` is the failed cell's."""
+    """None if no loader, pool or launcher of ranks was at work. `source` is the failed cell's."""
     frames = [frame for frame, _ in frames_behind(error)] if error else []
     files = "\n".join(frame.f_code.co_filename for frame in frames)
     own = [frame for frame in frames if not is_library(frame.f_code)]
@@ -40,9 +41,13 @@ def read_handover(
         undefined = re.findall(r"name '(\w+)'", str(error))
         known = [name for name in undefined if any(name in frame.f_globals for frame in own)]
         return Handover(False, True, tuple(known))
+    launch = None
     if loader is not None:
         sent = [stored(loader).get(name) for name in _SENT_BY_LOADER]
         starter = next(iter(stored(loader).get("_workers", ())), None)
+    elif launch := _launch_of_ranks(frames):
+        starter, sent = None, [launch.get("fn"), launch.get("args")]
+        default = "fork" if launch.get("start_method") == "fork" else "spawn"
     elif _POOL.search(files) and (given := list(_given_to_pools(source, own))):
         starter, sent = given[0][0], [function for _, function in given]
     elif _LAUNCH.search(files):
@@ -55,7 +60,15 @@ def read_handover(
         "__file__" in f.f_globals for f in own if f.f_globals.get("__name__") == "__main__"
     )
     names = list(dict.fromkeys(_from_cells(sent))) if afresh and not in_script else []
-    return Handover(loader is not None, afresh, tuple(names[:_MOST_NAMES]))
+    return Handover(loader is not None, afresh, tuple(names[:_MOST_NAMES]), bool(launch))
+
+
+def _launch_of_ranks(frames: Iterable[FrameType]) -> dict[str, object]:
+    """The arguments of PyTorch's `start_processes`, which its `spawn` calls."""
+    for frame in frames:
+        if (module_of(frame.f_code), frame.f_code.co_name) == _STARTS_RANKS:
+            return dict(library_variables(frame))
+    return {}
 
 
 def _given_to_pools(source: str, frames: Iterable[FrameType]) -> Iterator[tuple[object, object]]:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from types import CodeType
 
-from accel_magic.frameworks.stack_signs import WAITS_BLOCK_IN, WAITS_FOR
+from accel_magic.frameworks.stack_signs import POLLS_IN, WAITS_BLOCK_IN, WAITS_FOR
 from accel_magic.model.stall import Wait, WaitKind
 from accel_magic.model.timeline import Line
 from accel_magic.program.source import line_at
@@ -104,10 +104,12 @@ def _kind(stack: Stack, source: str, after_lock: str) -> WaitKind | None:
     innermost = stack[-1][0]
     if not is_library(innermost):
         return "lock" if re.fullmatch(_TAKES_LOCK + after_lock, source) else None
-    if not _name(innermost).startswith(_BLOCKS_IN):
-        return None
     own = max((n for n, (code, _) in enumerate(stack) if not is_library(code)), default=-1)
     names = [_name(code) for code, _ in stack[own + 1 :]]
+    if loop := next((POLLS_IN[name] for name in names if name in POLLS_IN), None):
+        return None if any(name.endswith(loop[1]) for name in names) else loop[0]
+    if not names[-1].startswith(_BLOCKS_IN):
+        return None
     if any(name.startswith("subprocess:") for name in names):
         return None
     for name in names:

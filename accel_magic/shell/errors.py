@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from accel_magic.diagnose import catalogue
+from accel_magic.diagnose.children.caches import with_course
 from accel_magic.diagnose.children.copies import copies_of
 from accel_magic.diagnose.follow_on import follow_on_error
 from accel_magic.diagnose.memory.pressure import explain_guard
@@ -125,6 +126,9 @@ class Errors:
         event, sources = stopped.event, self._shell.history_manager.input_hist_raw
         children = self._monitor.history()[-1].processes if event.in_children else ()
         is_last = cell.execution_count == len(sources) - 1
+        copies = copies_of(children, HOST, sources if is_last else ())
+        tries = self._monitor.history().where(lambda e: e.failed and e.children and e is not cell)
+        earlier = copies_of(tries[-1].processes, HOST, ()) if copies and tries else None
         counted = self._monitor.faults.run(
             "naming holders", lambda: holders(self._monitor, self.roots(), _COUNT_S)
         )
@@ -140,7 +144,7 @@ class Errors:
             scripts=event.scripts,
             loaders=event.loaders,
             sources=sources,
-            copies=copies_of(children, HOST, sources if is_last else ()),
+            copies=with_course(copies, event.bytes_per_s, cell.seconds, earlier),
             threads=stopped.threads,
             caught=bool(stopped.caught_at),
             ran_on=error is None and (bool(stopped.raised_at) or not event.in_children),

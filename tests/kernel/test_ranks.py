@@ -44,6 +44,14 @@ def refuse():
     return np.ones(2**50)
 JOBS = 3
 """
+CRASH = """import ctypes
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+def crash(n):
+    {}
+    time.sleep(1)  # for the watcher to see it
+    if n: ctypes.string_at(0)
+"""
 
 
 def error_of(cell):
@@ -77,3 +85,12 @@ def test_a_pool_that_is_too_large(start_kernel):
 
     refused = kernel.execute("Parallel(n_jobs=2)([delayed(refuse)()])")
     assert "line 9, in refuse(): return np.ones(2**50)" in refused.words
+
+    kernel.run(CRASH.format("pass"))
+    crash = (
+        "with ProcessPoolExecutor(2, get_context('fork')) as pool: list(pool.map(crash, [0, 1]))"
+    )
+    found = error_of(kernel.execute(crash))
+    assert found["facts"]["signal"] == "SIGSEGV"
+    kernel.run(CRASH.format(found["fixes"][0].split("`")[1]))
+    assert "in crash(): if n: ctypes.string_at(0)" in kernel.execute(crash).words

@@ -2,8 +2,9 @@
 
 import pytest
 
-from accel_magic.diagnose.children.copies import in_children
-from accel_magic.diagnose.children.settings import find_setting
+from accel_magic.diagnose.children.caches import find_cache, with_course
+from accel_magic.diagnose.children.copies import copies_of, crowd_at, in_children
+from accel_magic.diagnose.children.settings import find_batch, find_setting
 from accel_magic.diagnose.death import explain_death
 from accel_magic.diagnose.engine import diagnose
 from accel_magic.diagnose.retry import NoRetry, write_retry
@@ -89,6 +90,8 @@ def test_fewer_workers_are_no_cure_for_one_large_request(size, gib):
         ),
         (["with Pool(os.cpu_count()) as p: p.map(f, x)"], "pool", ("processes", 0, "In [0]")),
         (["!torchrun --nproc_per_node=4 t.py"], "rank", ("--nproc_per_node", 4, "In [0]")),
+        (["with mp.Pool(initializer=f) as p: p.map(f, x)"], "pool", ("processes", 0, "In [0]")),
+        (["catboost.Pool(data=x)"], "pool", None),
         (["ThreadPoolExecutor(max_workers=4)"], "pool", None),
         (["s = Search(n_jobs=4)", "s = Search()", "s.fit()"], "pool", None),
     ],
@@ -145,3 +148,70 @@ def test_a_post_mortem_counts_the_workers():
     )
     fixes = explain_death(death._replace(holders=[TABLE], children=workers(8, 3 * GIB // 2))).fixes
     assert "`n_jobs=4` in place of 8 (In [3])" in fixes[0] and "table" not in str(fixes)
+
+
+def test_a_pool_with_no_size_is_told_the_argument():
+    cells = ["", "out = list(ProcessPoolExecutor().map(f, x))"]
+    found = failed(KILLED, workers(8, 3 * GIB, None, ended_at=1.0), cells)
+    assert found.fixes[0].startswith("pass `max_workers=3` to `ProcessPoolExecutor` (In [1])")
+    retry = write_retry(found, found.changes[0], cells, ())
+    assert retry.code == cells[1].replace("()", "(max_workers=3)")
+
+
+CACHED = "class Scans:\n    def __getitem__(self, i):\n        {}\n        return self.seen[i]"
+LOOP = "for x in DataLoader(Scans(), num_workers=8): pass"
+
+
+@pytest.mark.parametrize("number", [1, 8])
+def test_fewer_workers_are_no_cure_for_a_data_set_that_keeps_its_items(number):
+    cells = ["", CACHED.format("self.seen[i] = read(i)"), LOOP]
+    found = failed(KILLED, workers(number, 11 * GIB // number, "loader", ended_at=1.0), cells)
+    assert "without keeping it in `self.seen` (In [1], line 3)" in found.fixes[0]
+    assert not any(found.changes)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "row = {}; row['x'] = read(i)",
+        "if len(self.seen) < 9: self.seen[i] = read(i)",
+        "self.seen.clear(); self.seen[i] = read(i)",
+    ],
+)
+def test_what_stays_small_is_no_such_cache(line):
+    assert find_cache([CACHED.format(line), LOOP]) is None
+
+
+@pytest.mark.parametrize(
+    ("role", "seconds", "rate", "before", "keeps"),
+    [
+        ("loader", 80, 100 * MIB, 0, True),
+        ("loader", 80, GIB, 0, False),  # a late jump
+        ("loader", 2, 4 * GIB, 0, False),
+        ("loader", 2, 4 * GIB, 8, True),
+        ("loader", 2, 4 * GIB, 4, False),  # the same cell again
+        ("pool", 80, 100 * MIB, 8, False),
+    ],
+)
+def test_the_figures_can_show_that_items_are_kept(role, seconds, rate, before, keeps):
+    earlier = copies_of(workers(before, 8 * GIB // (before or 1), role), HOST, ())
+    copies = with_course(copies_of(workers(4, 2 * GIB, role), HOST, ()), rate, seconds, earlier)
+    first = crowd_at(copies, 9 * GIB, 10 * GIB).fixes[0]
+    assert ("keeps what it has read" in str(first)) == keeps
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["def f(batch_size=32): pass", "BATCH_SIZE = 64\ngo(f, BATCH_SIZE)"], ("BATCH_SIZE", 64)),
+        (["def f():\n    DataLoader(d, batch_size=16)", "go(f)"], ("batch_size", 16)),
+        (["BS = 8", "def f():\n    DataLoader(d, batch_size=BS)", "go(f)"], ("BS", 8)),
+        (["BATCH_SIZE = 64\ngo(f)"], None),
+        (["go(L(a, batch_size=8), L(b, batch_size=16))"], None),
+        (["go(L(a, batch_size=8), L(b, batch_size=len(b)))"], None),
+        (["Trainer(accumulate_grad_batches=4).fit(L(a, batch_size=8))"], None),
+    ],
+)
+def test_the_only_batch_size(cells, expected):
+    found = find_batch(cells)
+    assert (found and (found.name, found.value)) == expected

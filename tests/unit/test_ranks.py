@@ -155,3 +155,55 @@ def test_the_rank_that_the_launcher_does_not_report():
     assert "rank 1 held 2.00 GiB of RAM and 13.0 GiB of gpu:1" in " ".join(found.findings)
     (found,) = launched("KeyError: 'label'")
     assert found.title == "rank 1 failed first: it raised `KeyError: 'label'`"
+
+
+def test_a_rank_that_found_its_port_taken_has_lost_no_contact():
+    error = "DistNetworkError: The server socket has failed to listen on any local network address."
+    raised = "-- Process 0 terminated with the following error:\n"
+    assert "lost contact" not in str(explain(raised + traceback(error))[0].findings)
+    assert "lost contact" in str(explain(raised + traceback(LOST))[0].findings)
+
+
+@pytest.mark.parametrize(
+    ("endings", "expected"),
+    [
+        ([(8, None, "SIGTERM"), (9, 1, None)], 9),
+        ([(8, 1, None), (9, 1, None)], 9),
+        ([(300, 1, None), (32000, 1, None)], None),  # the numbers have wrapped round
+        ([(8, None, "SIGTERM"), (9, 0, None)], None),
+    ],
+)
+def test_a_scripts_own_ranks_are_told_apart(endings, expected):
+    children = tuple(
+        Child(pid, "python", {}, {"host": pid}, "rank", None, 5, 1.0, status, signal)
+        for pid, status, signal in endings
+    )
+    text = "-- Process 1 terminated with the following error:\n" + traceback(CUDA_OOM)
+    (found,) = diagnose([Evidence(Failure(text), children=children)])
+    assert (found.facts["rank"], found.facts.get("rank_bytes")) == (1, expected)
+
+
+STEPS = """
+def step():
+    for x in train:
+        loss = model(x)
+        loss.backward()
+    for x in held_out:
+        model(x)
+    with torch.no_grad():
+        model(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "first", "offers_no_grad"),
+    [(4, "set `BATCH_SIZE = 4` in place of 64", False), (7, "halve", True), (9, "halve", False)],
+)
+def test_the_source_shows_whether_a_rank_was_training(line, first, offers_no_grad):
+    evidence = Evidence(
+        Failure(traceback(CUDA_OOM, line, rank=1) + report(-15, 1, blamed=1)),
+        cells=["BATCH_SIZE = 64\nlaunch(step, BATCH_SIZE)"],
+        files={"/content/train.py": STEPS},
+    )
+    (found,) = diagnose([evidence])
+    assert found.fixes[0].startswith(first) and ("no_grad" in str(found.fixes)) == offers_no_grad

@@ -187,6 +187,12 @@ def test_the_quick_checks_leave_out_another_frameworks_fault():
     assert "PyTorch" not in " ".join(found.evidence) and "torch" not in advice(found)
 
 
+@pytest.mark.parametrize("build", [CPU_TORCH, torch_for("13.0")])
+def test_a_build_that_cannot_use_the_card_is_no_cause_of_a_crash(build):
+    found = first("Segmentation fault (core dumped)", machine(build))
+    assert not found.findings and "%pip" not in advice(found)
+
+
 def test_a_fix_for_the_code_stays_ahead_of_the_set_ups():
     text = "ValueError: Your setup doesn't support bf16/gpu."
     found = first(text, machine(CPU_TORCH))

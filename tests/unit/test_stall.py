@@ -15,6 +15,7 @@ from accel_magic.model.timeline import Lane, Line
 from accel_magic.model.units import GIB
 from accel_magic.monitor.watches.speed import SpeedOptions
 from accel_magic.monitor.watches.stall import StallWatch
+from accel_magic.program.waits import wait_of
 
 LINE = Line("In [3]", 2, "for batch in loader:")
 LOADER = Wait("loader", LINE)
@@ -121,3 +122,20 @@ def test_a_missing_counter_is_unknown(monkeypatch):
     assert read_usage(psutil.Process(), [], True).own_cpu_s > 0
     monkeypatch.delattr(psutil.Process, "io_counters")
     assert read_usage(psutil.Process(), [], True) is None
+
+
+@pytest.mark.parametrize(
+    ("inside", "kind"),
+    [
+        (["_invoke_run"], "ranks"),
+        (["_invoke_run", "_monitor_workers"], "ranks"),
+        (["_invoke_run", "_initialize_workers"], None),  # it may wait for other machines
+        (["_invoke_run", "_exit_barrier"], None),
+    ],
+)
+def test_the_elastic_launcher_waits_by_looking_again_and_again(inside, kind):
+    path = "/env/site-packages/torch/distributed/elastic/agent/server/api.py"
+    calls = [compile("", path, "exec").replace(co_name=name) for name in inside]
+    stack = [(code, 1) for code in [compile("", "/home/me/cell.py", "exec"), *calls]]
+    wait = wait_of(0, stack, Line("In [1]", 1, "notebook_launcher(f)"), None, lambda _: None)
+    assert (wait and wait.kind) == kind

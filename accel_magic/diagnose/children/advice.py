@@ -28,7 +28,7 @@ def with_workers(finding: Finding, evidence: Evidence, device: str) -> Finding:
         finding,
         facts=finding.facts | (crowded.facts if crowded else {}),
         findings=(*finding.findings, *findings),
-        fixes=(crowded.fix, *fixes) if crowded and crowded.fix else fixes,
+        fixes=(*crowded.fixes, *fixes) if crowded else fixes,
     )
 
 

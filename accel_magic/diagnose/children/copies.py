@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from accel_magic.diagnose.children.caches import find_cache, stop_keeping
 from accel_magic.diagnose.children.settings import find_setting
 from accel_magic.diagnose.findings import Advice, Fix, FixKind
 from accel_magic.model.changes import FewerWorkers
@@ -34,7 +35,7 @@ IN_THE_CHILD = (
 
 class Crowd(NamedTuple):
     finding: str
-    fix: Fix | None
+    fixes: tuple[Advice, ...]
     facts: dict[str, object]
 
 
@@ -50,7 +51,8 @@ def copies_of(children: Sequence[Child], device: str, cells: Sequence[str]) -> C
         (_together(children, role, device) for role in _NAMES),
         key=lambda group: sum(child.peak_bytes[device] for child in group),
     )
-    if (number := sum(child.alike for child in group)) < 2:
+    number = sum(child.alike for child in group)
+    if number < (1 if group and group[0].role == "loader" else 2):  # one alone may keep items
         return None
     role, setting = group[0].role, None
     # Where the processes do not show what they are, the cell's own setting does.
@@ -65,6 +67,7 @@ def copies_of(children: Sequence[Child], device: str, cells: Sequence[str]) -> C
         sum(child.peak_bytes[device] * child.alike for child in group),
         sum(child.last_bytes.get(device, 0) for child in group if child.ended_at is None),
         setting,
+        find_cache(cells) if role == "loader" else None,
     )
 
 
@@ -109,15 +112,21 @@ def _crowd(copies: Copies, room: int, requested: int) -> Crowd:
         " that they can have."
     )
     facts: dict[str, object] = {"workers": number, "worker_bytes": each}
-    if each > room:
-        return Crowd(finding, None, facts)
+    if number == 1:
+        finding = f"The loader's one worker had reached {format_bytes(copies.each_bytes)}."
+    keeps = (stop_keeping(copies.cache),) if copies.cache or copies.climbs else ()
+    if each > room or number == 1:
+        return Crowd(finding, keeps, facts)
     fitting = max(1, min(number // 2, int(_MARGIN * room / each)))
-    return Crowd(finding, _fewer(copies, fitting, room), facts | {"workers_that_fit": fitting})
+    fewer = _fewer(copies, fitting, room)
+    if keeps:
+        return Crowd(finding, (*keeps, f"only if it keeps little or nothing, {fewer.text}"), facts)
+    return Crowd(finding, (fewer,), facts | {"workers_that_fit": fitting})
 
 
 def instead_of_variables(crowded: Crowd | None) -> list[Advice]:
     """The fixes for RAM that the children filled."""
-    return [*filter(None, [crowded and crowded.fix]), IN_THE_CHILD]
+    return [*(crowded.fixes if crowded else ()), IN_THE_CHILD]
 
 
 def share(held: InChildren, crowded: Crowd | None) -> str:
@@ -139,6 +148,8 @@ def _fewer(copies: Copies, fitting: int, room: int) -> Fix:
     change = f"{setting.name} = {value}" if setting.is_variable else f"{setting.name}={value}"
     old = f" in place of {setting.value}" if setting.value else ""
     text = f"set `{change}`{old} ({setting.cell})"
+    if setting.omitted_by:
+        text = f"pass `{change}` to `{setting.omitted_by}` ({setting.cell})"
     if setting.owner and setting.owner_cell:
         where = f" ({setting.owner_cell})" * (setting.owner_cell != setting.cell)
         text += f", and make `{setting.owner}` again{where}"

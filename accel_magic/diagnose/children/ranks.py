@@ -25,12 +25,14 @@ _FOLLOWS = re.compile(
     r"KeyboardInterrupt|[\w.]*(?:SignalException|SIGTERMException|Dist(?:Network|Store)Error)"
     r"|RuntimeError: .*(?:Connection (?:closed|reset) by peer|Broken pipe)"
 )
+_LOST_CONTACT = re.compile(r"Connection (?:closed|reset) by peer|Broken pipe|[Ff]ailed to recv")
 _PRINT_THE_STACK = (
     "put `import faulthandler; faulthandler.enable(2)` first in the code that each rank runs, which"
     " then prints the line that crashed"
 )
-_CHECK_THE_LINE = "check the arguments of the native calls that this line leads to"
+CHECK_THE_LINE = "check the arguments of the native calls that this line leads to"
 _MOST_LISTED = 4
+_NEAR_PIDS = 1000  # further apart, the numbers may have wrapped round
 
 
 class FirstFailure(NamedTuple):
@@ -123,7 +125,7 @@ def hidden_error(first: FirstFailure, evidence: Evidence) -> Finding:
 def without_a_cause(finding: Finding, ends: Sequence[RankEnd]) -> Finding:
     """Where the only rank that the launcher reports had lost its peer."""
     blamed = next((end for end in ends if end.blamed and end.traceback), None)
-    if not (blamed and _FOLLOWS.match(error_in(blamed.traceback))):
+    if not (blamed and _LOST_CONTACT.search(error_in(blamed.traceback))):
         return finding
     note = f"The launcher gives rank {blamed.rank} as the cause, but that one only lost contact."
     return replace(finding, findings=(*finding.findings, note))
@@ -137,9 +139,7 @@ def naming(finding: Finding, first: FirstFailure, children: Sequence[Child]) -> 
     found = (
         [f"{who.capitalize()} ended with {end.signal}."] if end.signal and not end.traceback else []
     )
-    if child and child.last_bytes:
-        held = (_held(child, device) for device in child.last_bytes)
-        found.append(f"When last seen, {who} held {' and '.join(held)}.")
+    found += last_seen(child, who)
     if first.also_failed:
         found.append(f"{_listed(first.also_failed)} failed too.")
     if first.followers:
@@ -168,8 +168,13 @@ def _finding_the_line(fixes: Sequence[Advice], end: RankEnd) -> tuple[Advice, ..
     """A flag of Python's does not reach the ranks, and a stack that was printed needs none."""
     if not has(fixes, FixKind.FIND_THE_LINE):
         return tuple(fixes)
-    first = _CHECK_THE_LINE if CRASH in end.printed else _PRINT_THE_STACK
+    first = CHECK_THE_LINE if CRASH in end.printed else _PRINT_THE_STACK
     return (first, *without(fixes, FixKind.FIND_THE_LINE))
+
+
+def last_seen(child: Child | None, who: str) -> list[str]:
+    held = [_held(child, device) for device in child.last_bytes] if child else []
+    return [f"When last seen, {who} held {' and '.join(held)}."] if held else []
 
 
 def _held(child: Child, device: str) -> str:
@@ -182,7 +187,26 @@ def _child(end: RankEnd, children: Sequence[Child]) -> Child | None:
     if end.pid is not None:
         return next((child for child in children if child.pid == end.pid), None)
     same = [child for child in children if child.role == "rank" and child.rank == end.rank]
-    return same[0] if len(same) == 1 and end.rank is not None else None
+    if end.rank is None or same[1:]:
+        return None
+    return same[0] if same else _among_unnumbered(end, end.rank, children)
+
+
+def _among_unnumbered(end: RankEnd, rank: int, children: Sequence[Child]) -> Child | None:
+    """A script's own ranks, told apart by how they ended, or else by the order of their start."""
+    ranks = sorted((c for c in children if c.role == "rank"), key=lambda child: child.pid)
+    if len({(c.parent_pid, c.rank, c.alike) for c in ranks}) != 1 or ranks[0].rank is not None:
+        return None
+    ending = end.signal, None if end.signal else end.exit_status or 1
+    alike = [child for child in ranks if (child.signal, child.exit_status) == ending]
+    if len(alike) == 1:
+        return alike[0]
+    has_gaps = ranks[-1].pid - ranks[0].pid > _NEAR_PIDS or any(
+        child.role is None and child.parent_pid == ranks[0].parent_pid for child in children
+    )
+    return next(
+        (child for child in ranks[rank : rank + 1] if child in alike and not has_gaps), None
+    )
 
 
 def _listed(ends: Sequence[RankEnd]) -> str:

@@ -102,6 +102,11 @@ class Reports:
         found = [end._replace(stopped=end.pid in self._stopped) for end in ends.values()]
         return [*found, *self._unnumbered] if any(end.blamed for end in found) else found
 
+    @property
+    def crash(self) -> RankEnd | None:
+        """The last whose stack was printed with no rank's number."""
+        return next((end for end in reversed(self._unnumbered) if end.signal), None)
+
     def _note(self, rank: int, **fields: Any) -> None:
         """What was known first stands, but for a rank's last words and a traceback that was cut."""
         if rank not in self._ends and len(self._ends) >= _MOST_RANKS and not fields.get("blamed"):

@@ -1,4 +1,4 @@
-"""Finds where the user's cells set the number of workers, from their source alone."""
+"""Finds where the user's cells set the number of workers or a batch size, by their source."""
 
 from __future__ import annotations
 
@@ -19,6 +19,12 @@ _KEYWORDS: dict[Role, tuple[str, ...]] = {
 }
 _FIRST_ARGUMENT = {"Parallel": "n_jobs", "Pool": "processes", "ProcessPoolExecutor": "max_workers"}
 _FLAG = re.compile(r"(--(?:nproc[-_]per[-_]node|num[-_]processes))[ =](\d{1,4})\b")
+# Other libraries have a `Pool` too. Without its size, one of these starts a worker for each core.
+_OTHER_ARGUMENTS = {
+    "Pool": {"initializer", "initargs", "maxtasksperchild"},
+    "ProcessPoolExecutor": {"initializer", "initargs", "max_tasks_per_child", "mp_context"},
+}
+_BATCH = re.compile(r"(?:\w+[._])?(?:batch_?size|bs)", re.I)
 _MOST_CELLS = 100
 
 
@@ -41,11 +47,51 @@ def find_setting(cells: Sequence[str], role: Role, number: int) -> Setting | Non
     return likely[0] if len(rivals) == 1 else likely[0]._replace(site=None, owner=None)
 
 
-def _settings(cells: Sequence[str], role: Role) -> Iterator[Setting]:
-    used = list(_used_statements(cells))
+def find_batch(cells: Sequence[str]) -> Setting | None:
+    """The only batch size in what the last cell uses, unless gradients are accumulated too."""
+    used = list(used_statements(cells))
+    found: dict[object, Setting] = {}
     for cell, statement in used:
-        owner = next(iter(binds(statement)), None) if isinstance(statement, ast.Assign) else None
-        owner_cell = cell_label(cell) if cell < len(cells) - 1 else None
+        owner, owner_cell = _owner(statement, cell, cells)
+        for node in ast.walk(statement):
+            match node:
+                case ast.keyword(str(name)) if "accumulat" in name:
+                    return None
+                case ast.keyword(str(name), given) if _BATCH.fullmatch(name):
+                    is_variable = False
+                case ast.Assign([ast.Name(name)], given) if _BATCH.fullmatch(name):
+                    if node is statement:  # it counts where it is read
+                        continue
+                    is_variable = True
+                case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):
+                    name = ast.unparse(node)
+                    if _BATCH.fullmatch(name) and (variable := _variable(node, used)):
+                        place, size = variable
+                        found[name] = Setting(name, size, True, place, owner, owner_cell)
+                    continue
+                case _:
+                    continue
+            if is_variable or not root_of(given):
+                value = _integer(given) or 0
+                found[node] = Setting(name, value, is_variable, cell_label(cell), owner, owner_cell)
+    only, *rivals = found.values() or [None]
+    return only if only and only.value > 0 and not rivals else None
+
+
+def _owner(statement: ast.stmt, cell: int, cells: Sequence[str]) -> tuple[str | None, str | None]:
+    """What the statement makes, and its cell unless that is the last."""
+    owner = next(iter(binds(statement)), None) if isinstance(statement, ast.Assign) else None
+    return owner, cell_label(cell) if cell < len(cells) - 1 else None
+
+
+def _settings(cells: Sequence[str], role: Role) -> Iterator[Setting]:
+    used = list(used_statements(cells))
+    for cell, statement in used:
+        owner, owner_cell = _owner(statement, cell, cells)
+        for call in filter(is_bare_pool, calls_in(statement)) if role == "pool" else ():
+            pool, site = called(call), Site(cell, call.lineno, call.col_offset)
+            size = Setting(_FIRST_ARGUMENT[pool], 0, False, cell_label(cell), owner, owner_cell)
+            yield size._replace(site=site, omitted_by=pool)
         for keyword, node in _arguments(statement, role):
             site = Site(cell, node.lineno, node.col_offset)
             value = _integer(node)
@@ -59,7 +105,7 @@ def _settings(cells: Sequence[str], role: Role) -> Iterator[Setting]:
                 yield Setting(keyword, value or 0, False, cell_label(cell), owner, owner_cell, site)
 
 
-def _used_statements(cells: Sequence[str]) -> Iterator[tuple[int, ast.stmt]]:
+def used_statements(cells: Sequence[str]) -> Iterator[tuple[int, ast.stmt]]:
     """The last cell's, and the earlier ones that made what it reads. The latest first."""
     wanted: set[str] = set()
     last = len(cells) - 1
@@ -71,6 +117,11 @@ def _used_statements(cells: Sequence[str]) -> Iterator[tuple[int, ast.stmt]]:
             if cell == last or wanted & (binds(statement) | alters(statement)):
                 wanted = (wanted - binds(statement)) | reads(statement)
                 yield cell, statement
+
+
+def is_bare_pool(call: ast.Call) -> bool:
+    others = _OTHER_ARGUMENTS.get(called(call))
+    return others is not None and not call.args and all(k.arg in others for k in call.keywords)
 
 
 def _arguments(statement: ast.stmt, role: Role) -> Iterator[tuple[str, ast.expr]]:

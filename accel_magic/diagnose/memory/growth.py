@@ -106,9 +106,11 @@ def explain_growth(growth: Growth, *, ended: bool) -> Diagnosis:
     ]
     fixes: list[Advice] = [growth_fix(holder)]
     if held := growth.in_children:
-        crowded = crowd_at(held.copies, growth.level_bytes, growth.limit_bytes)
+        copies = held.copies and held.copies._replace(climbs=held.copies.role == "loader")
+        crowded = crowd_at(copies, growth.level_bytes, growth.limit_bytes)
         findings.append(f"{share(held, crowded)} The growth is theirs.")
-        fixes = [_IN_CHILDREN, *filter(None, [crowded and crowded.fix])]
+        fixes = list(crowded.fixes) if crowded else []
+        fixes = fixes if fixes and copies and copies.climbs else [_IN_CHILDREN, *fixes]
     elif holder:
         likely = "" if growth.holder_certain else "likely "
         size = f", {format_bytes(holder.bytes)}" * (holder.bytes >= _LEAST_RISE_BYTES)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from accel_magic.diagnose import names
+from accel_magic.diagnose.children.settings import is_bare_pool
 from accel_magic.diagnose.retry.batches import set_argument, set_variable
 from accel_magic.diagnose.retry.cells import NoRetry
 from accel_magic.diagnose.retry.draft import Draft
@@ -18,7 +19,13 @@ def fewer_workers(draft: Draft, change: FewerWorkers) -> str:
         if (made := draft.notebook.definition(name)) and _makes_an_iterator(made.node):
             raise NoRetry(f"the failed cell has used up a part of `{name}`")
     setting = change.setting
-    (set_variable if setting.is_variable else set_argument)(draft, setting, change.number)
+    if setting.omitted_by and setting.site:
+        cell = draft.notebook.cell(setting.site.cell)
+        pools = filter(is_bare_pool, names.calls_in(cell.tree))
+        call = next(call for call in pools if (call.lineno, call.col_offset) == setting.site[1:])
+        draft.edit(cell, cell.set_keyword(call, setting.name, str(change.number)))
+    else:
+        (set_variable if setting.is_variable else set_argument)(draft, setting, change.number)
     return f"`{setting.name}` is {change.number}, so the work takes longer."
 
 

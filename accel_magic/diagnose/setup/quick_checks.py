@@ -12,6 +12,10 @@ from accel_magic.model.setup import Setup
 
 _THE_REST = doctor("run `%accel doctor` for all its checks, and the versions that it found")
 _NOTHING = "Set-up check: the driver and the installed builds show no fault."
+# These come from a device that is in use, which a build without its code never is.
+_ON_A_DEVICE = ("hardware-fault", "library-init-failed", "unsupported-architecture")
+# The other faults leave a program on the CPU, or raise an error of their own.
+_CAN_CRASH = ("library-version-mismatch", "library-missing", "unsupported-architecture")
 
 
 def with_quick_checks(finding: Finding, evidence: Evidence) -> Finding:
@@ -44,8 +48,14 @@ def _fault(finding: Finding, setup: Setup, *, in_kernel: bool) -> Finding | None
     """The first error that can bear on this one. Another framework's cannot."""
     named = finding.facts.get("framework")
     frameworks = (named,) if named else setup.imported if in_kernel else tuple(setup.installed)
-    errors = (found for found in check(setup) if found.severity == "error")
+    errors = (f for f in check(setup) if f.severity == "error" and _can_cause(f, finding))
     return next((e for e in errors if e.facts.get("framework") in (None, *frameworks)), None)
+
+
+def _can_cause(fault: Finding, finding: Finding) -> bool:
+    if finding.code == "process-died":
+        return fault.code in _CAN_CRASH
+    return fault.code != "cpu-only-build" or finding.code not in _ON_A_DEVICE
 
 
 def _subject(finding: Finding) -> tuple[object, ...]:

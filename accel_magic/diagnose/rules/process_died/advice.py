@@ -36,17 +36,41 @@ _FIXES: dict[str, tuple[Advice, ...]] = {
         FIND_THE_LINE,
         DOCTOR,
     ),
-    WORKER: (
-        "run it in one process (`num_workers=0`, `n_jobs=1`), so that the real error is shown",
-        CHECK_RAM,
-        needing(
-            "put the workers' classes and functions in a `.py` file; in a script, start the work"
-            ' under `if __name__ == "__main__":`',
-            condition="on Windows, on macOS and from Python 3.14, ",
-            afresh=True,
-        ),
-    ),
+    WORKER: ("read the worker's own output or log, which may hold its error", CHECK_RAM),
 }
+_FROM_A_FILE = needing(
+    "put the workers' classes and functions in a `.py` file; in a script, start the work"
+    ' under `if __name__ == "__main__":`',
+    condition="on Windows, on macOS and from Python 3.14, ",
+    afresh=True,
+)
+
+
+def _print_the_stack(function: str) -> Fix:
+    # A fork may count it as on, though PyTorch has replaced its handlers.
+    return Fix(
+        FixKind.WORKERS_STACK,
+        "put `import faulthandler; faulthandler.disable(); faulthandler.enable(2)` first in"
+        f" {function}, which then prints the line of a crash",
+    )
+
+
+def _one_process(how: str) -> Fix:
+    text = f"{how}: an error is then shown in full, though a crash would end the kernel"
+    return Fix(FixKind.ONE_PROCESS, text)
+
+
+_IN_THE_POOL = _print_the_stack("the function that the workers run")
+LOADER_CRASHED = (_print_the_stack("the data set's `__getitem__`"),)
+LOADER = (
+    _one_process("give the `DataLoader` `num_workers=0`"),
+    _FROM_A_FILE,
+    CHECK_RAM,
+    *LOADER_CRASHED,
+)
+JOBLIB = (_IN_THE_POOL, CHECK_RAM, _one_process("pass `n_jobs=1`"))
+EXECUTOR = (_FROM_A_FILE, _IN_THE_POOL, CHECK_RAM, _one_process("call the function with no pool"))
+DATASETS = (_IN_THE_POOL, CHECK_RAM, _one_process("leave out `num_proc`"))
 
 
 def died(
@@ -58,6 +82,7 @@ def died(
     before: str = "",
     then: str = "",
     line: str = "",
+    fixes: tuple[Advice, ...] = (),
 ) -> Sign:
     return Sign(
         anchor,
@@ -68,5 +93,5 @@ def died(
         line=line,
         rank=Rank.SYMPTOM,
         title=title,
-        fixes=_FIXES[title],
+        fixes=fixes or _FIXES[title],
     )

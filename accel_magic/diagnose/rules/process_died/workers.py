@@ -2,7 +2,12 @@
 
 from accel_magic.diagnose.rules.process_died.advice import (
     CHECK_RAM,
+    DATASETS,
+    EXECUTOR,
+    JOBLIB,
     KERNEL,
+    LOADER,
+    LOADER_CRASHED,
     STOPPED,
     WORKER,
     died,
@@ -18,13 +23,22 @@ SIGNS = (
         "RuntimeError: DataLoader worker (pid 640) is killed by signal: Aborted.",
         "PyTorch, libtorch_python",
         then=r"(?!Killed|Bus|Illegal)",
+        fixes=LOADER_CRASHED,
     ),
     died(
         WORKER,
         "exited unexpectedly",
         "RuntimeError: DataLoader worker (pid(s) 640, 641) exited unexpectedly",
-        "PyTorch, utils/data/dataloader.py; Spark, public logs",
-        before=r"DataLoader worker \(pid.{0,200}\) |Pin memory thread |Python worker ",
+        "PyTorch, utils/data/dataloader.py",
+        before=r"DataLoader worker \(pid.{0,200}\) |Pin memory thread ",
+        fixes=LOADER,
+    ),
+    died(
+        WORKER,
+        "exited unexpectedly",
+        "SparkException: Python worker exited unexpectedly (crashed)",
+        "Spark, public logs",
+        before="Python worker ",
     ),
     died(
         WORKER,
@@ -32,6 +46,7 @@ SIGNS = (
         "ERROR: Unexpected segmentation fault encountered in worker.",
         "PyTorch, libtorch_python",
         before=r"(?:segmentation fault|floating-point exception) ",
+        fixes=LOADER_CRASHED,
     ),
     died(
         WORKER,
@@ -39,6 +54,7 @@ SIGNS = (
         "TerminatedWorkerError: A worker process managed by the executor was unexpectedly"
         " terminated.",
         "joblib, public bug reports",
+        fixes=JOBLIB,
     ),
     died(
         WORKER,
@@ -47,12 +63,14 @@ SIGNS = (
         " future was running or pending.",
         "CPython, concurrent/futures/process.py",
         before=r"(?:pool was|child process) ",
+        fixes=EXECUTOR,
     ),
     died(
         WORKER,
         "subprocesses has abruptly died",
         "RuntimeError: One of the subprocesses has abruptly died during map operation.",
         "Hugging Face datasets, its source",
+        fixes=DATASETS,
     ),
     died(
         WORKER,
