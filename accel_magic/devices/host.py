@@ -62,12 +62,13 @@ class Host:
     def describe(self) -> DeviceStatus:
         self._read_limits()  # a container can be resized while it runs
         source, limit = self._limit()
+        resident = self.tree.resident_bytes()
         return DeviceStatus(
             id=HOST,
             name="Host RAM",
             total_bytes=limit,
             used_bytes=self.used_bytes(),
-            kernel_bytes=self.tree.resident_bytes(),
+            kernel_bytes=resident,
             utilization_pct=psutil.cpu_percent(_SHORTEST_CPU_WINDOW_S),
             host=HostDetails(
                 source,
@@ -75,6 +76,7 @@ class Host:
                 *_shared_memory(),
                 *self._address_space(),
                 machine=self.machine.read(),
+                mapped_bytes=max(0, resident - self.tree.unreclaimable_bytes()),
             ),
         )
 

@@ -21,7 +21,7 @@ class Child(NamedTuple):
     pid: int
     command: str  # the program and its script, without arguments
     peak_bytes: Mapping[str, int] = {}  # in RAM, what it adds to its parent's
-    last_bytes: Mapping[str, int] = {}  # when it was last seen
+    last_bytes: Mapping[str, int] = {}  # when last seen, or before it began to end
     role: Role | None = None  # None for a forked or spawned worker that shows no more than that
     rank: int | None = None
     parent_pid: int | None = None
@@ -33,6 +33,13 @@ class Child(NamedTuple):
     @property
     def failed(self) -> bool:
         return bool(self.exit_status or self.signal)
+
+
+class BrokenPool(NamedTuple):
+    """An executor or a loader that has lost workers, and does not start new ones."""
+
+    name: str | None  # of its variable
+    kind: str  # its class
 
 
 def count(group: Sequence[Child]) -> int:

@@ -112,6 +112,7 @@ class HostDetails(NamedTuple):
     address_limit_bytes: int | None = None  # ulimit -v
     address_used_bytes: int | None = None
     machine: Machine | None = None
+    mapped_bytes: int = 0  # files that this kernel has resident, which are not in "used"
 
 
 class DeviceStatus(NamedTuple):

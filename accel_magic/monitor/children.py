@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from accel_magic.devices.numbering import hidden_id
-from accel_magic.model.children import Child, count, grouped, title
+from accel_magic.model.children import Child, Role, count, grouped, title
 from accel_magic.model.holders import Holder
 from accel_magic.model.ranks import RankEnd
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB, format_bytes
 
 _MOST_HOLDERS = 6
+_IDLE_BYTES = 8 * MIB
 
 
 def numbered(children: Iterable[Child], ids: Mapping[str, str]) -> tuple[Child, ...]:
@@ -57,6 +58,24 @@ def with_ranks(children: Sequence[Child], ranks: Sequence[RankEnd]) -> list[Chil
                 child = child._replace(exit_status=end.exit_status, signal=end.signal)
         found.append(child)
     return found
+
+
+def with_roles(
+    children: Sequence[Child], in_pools: Container[int], told: Mapping[int, Role] | None = None
+) -> list[Child]:
+    """Names the plain workers that the kernel knows as a pool's, or an explanation told of.
+
+    A pool forgets a worker that it has replaced. Where one may be that, its like stay unnamed too,
+    or they would no longer be counted together.
+    """
+    plain = [child for child in children if child.role is None]
+    known = [child for child in plain if child.pid in in_pools]
+    least = max((child.peak_bytes.get(HOST, 0) for child in known), default=0) / 4
+    forgotten = (c for c in plain if c.pid not in in_pools and c.ended_at is not None)
+    roles = dict(told or {})
+    if all(child.peak_bytes.get(HOST, 0) < max(least, _IDLE_BYTES) for child in forgotten):
+        roles |= {child.pid: "pool" for child in known}
+    return [child._replace(role=child.role or roles.get(child.pid)) for child in children]
 
 
 def as_holders(children: Sequence[Child]) -> list[Holder]:

@@ -17,13 +17,13 @@ from accel_magic.model.cells import (
     Split,
     Usage,
 )
-from accel_magic.model.children import Child
+from accel_magic.model.children import Child, Role
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.ranks import RankEnd
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
-from accel_magic.monitor.children import numbered, with_command_code, with_ranks
+from accel_magic.monitor.children import numbered, with_command_code, with_ranks, with_roles
 
 if TYPE_CHECKING:
     from accel_magic.model.cluster import WorkerUse
@@ -57,6 +57,9 @@ class Entry:
     children: tuple[Child, ...] = ()
     command_code: int | None = None  # IPython's `_exit_code`, if the cell was one `!command`
     ranks: Sequence[RankEnd] = ()  # from a launcher's exception
+    in_pools: frozenset[int] = frozenset()  # the PIDs of pools' workers, at its start or its end
+    roles: Mapping[int, Role] | None = None  # by PID, as its explanation gave them
+    children_kept_bytes: int = 0  # their part of what it kept in RAM
 
     @property
     def instant(self) -> bool:
@@ -75,6 +78,8 @@ class Entry:
     def complete(self, device: str, span: Span) -> None:
         if device == HOST:
             self.host = levels.host_usage(self.host, span)
+            first, last = levels.children_at_edges(span)
+            self.children_kept_bytes = last - first
             if span.first and span.last and span.first.oom_kills is not None:
                 self.oom_killed = (span.last.oom_kills or 0) > span.first.oom_kills
         else:
@@ -98,6 +103,7 @@ class Entry:
             if uuid not in ids and usage.scope == "kernel" and usage.memory.peak_bytes:
                 devices[hidden_id(uuid)] = usage
         children = with_command_code(self.children, self.command_code)
+        children = with_roles(with_ranks(children, self.ranks), self.in_pools, self.roles)
         return CellRecord(
             self.execution_count,
             self.source,
@@ -109,7 +115,7 @@ class Entry:
             self.split,
             self.peak_by,
             workers=self.workers,
-            processes=numbered(with_ranks(children, self.ranks), ids),
+            processes=numbered(children, ids),
         )
 
 

@@ -48,10 +48,15 @@ def ran_program(before: OwnMemory, after: OwnMemory, source: str) -> bool:
     return after.child_faults != before.child_faults
 
 
+def children_at_edges(span: Span) -> tuple[int, int]:
+    """What the child processes held in RAM at the cell's start and end."""
+    first = span.first.children_bytes if span.first and not span.first_was_late else 0
+    return first, span.last.children_bytes if span.last else first
+
+
 def host_usage(own: Usage, span: Span) -> Usage:
     """Add what only the watcher sees: child processes, spikes below the mark, and CPU use."""
-    first = span.first.children_bytes if span.first and not span.first_was_late else 0
-    last = span.last.children_bytes if span.last else first
+    first, last = children_at_edges(span)
     start, end = (own.memory.start_bytes or 0) + first, (own.memory.end_bytes or 0) + last
     exact = own.memory.peak_exact and not span.had_children and not first
     peak = _highest(own.memory.peak_bytes, start, end, None if exact else span.peak_kernel_bytes)

@@ -23,7 +23,7 @@ from accel_magic.model.readings import HOST, Allocator, Card, DeviceStatus, Stat
 from accel_magic.model.timeline import Activity, Lane, Timeline
 from accel_magic.monitor import activity, levels, status
 from accel_magic.monitor.allocators import Allocators, CellAllocators
-from accel_magic.monitor.children import numbered
+from accel_magic.monitor.children import numbered, with_roles
 from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
 from accel_magic.monitor.running import Beat, Running
@@ -31,6 +31,7 @@ from accel_magic.probes.places import places
 from accel_magic.probes.time_limit import platform_deadline
 from accel_magic.program.frames import library_variables
 from accel_magic.program.operands import arrays_named
+from accel_magic.program.pools import pool_workers
 from accel_magic.watcher import protocol
 from accel_magic.watcher.client import WatcherClient
 
@@ -65,6 +66,7 @@ class Monitor:
         self._entries: dict[int, Entry] = {}
         self._latest: Running | None = None  # news of a cell can come after its end
         self._beat: Beat | None = None
+        self._in_pools: frozenset[int] = frozenset()  # as of the last cell's end
         self._last_spans: dict[int, dict[str, Span]] = {}
 
     @property
@@ -154,6 +156,11 @@ class Monitor:
         self._entries[running.serial] = entry
         self._last_spans = {running.serial: {}}
         self.watcher.send(protocol.End(running.serial, now))
+        entry.in_pools = self._in_pools
+        if not entry.instant:  # too short to start one
+            found = self.faults.run("naming pools' workers", pool_workers) or frozenset()
+            if found != self._in_pools:
+                entry.in_pools, self._in_pools = found | self._in_pools, found
         return entry
 
     def hurry(self) -> None:
@@ -233,7 +240,8 @@ class Monitor:
             return self._status_of([self._host_without_watcher()], [silent], on_demand=on_demand)
         disks = status.disks_in_use(survey.disks) if survey else ()
         found = self._status_of(readings, [], on_demand=on_demand)
-        return found._replace(disks=disks, processes=numbered(children, self._ids()))
+        processes = numbered(with_roles(children, self._in_pools), self._ids())
+        return found._replace(disks=disks, processes=processes)
 
     def living_children(self) -> tuple[Child, ...]:
         """Safe on any thread."""

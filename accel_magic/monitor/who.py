@@ -44,7 +44,11 @@ def _with_unsized(found: Holders, monitor: Monitor) -> Holders:
         return found
     entries, rows = monitor.entries(), list(found.holders)
     unsized = with_cells(found.unsized, entries)
-    kept = {entry.execution_count: entry.host.memory.delta_bytes or 0 for entry in entries}
+    # The children have rows of their own.
+    kept = {
+        entry.execution_count: (entry.host.memory.delta_bytes or 0) - entry.children_kept_bytes
+        for entry in entries
+    }
     for cell in sorted({holder.cell for holder in unsized if holder.cell}, reverse=True):
         made = {r.name: r for r in rows if r.cell == cell and r.device == HOST}
         size = min(room, kept[cell] - sum(row.bytes for row in made.values()))

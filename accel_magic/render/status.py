@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from accel_magic.model.disks import Disk
 from accel_magic.model.readings import Allocator, Build, DeviceStatus, HostDetails, Status
-from accel_magic.model.units import UNKNOWN, format_bytes, format_percent, shorten
+from accel_magic.model.units import MIB, UNKNOWN, format_bytes, format_percent, shorten
 from accel_magic.render.chart import Bar, memory_bar
 from accel_magic.render.children import living_rows
 from accel_magic.render.deadline import time_left
@@ -69,6 +69,8 @@ def _panel(device: DeviceStatus) -> _Panel:
         shares.append(("rest", f"whole card {format_bytes(used)}"))
     elif used is not None and kernel is not None and used > kernel:
         shares.append(("rest", f"everything else {format_bytes(used - kernel)}"))
+    elif used is not None and device.host and (mapped := device.host.mapped_bytes) >= MIB:
+        shares.append(("", f"{format_bytes(mapped)} of that is mapped files, not counted as used"))
     shares += [("", f"{a.framework} {_allocator_figures(a)}") for a in device.allocators]
     processes = [
         (

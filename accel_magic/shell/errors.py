@@ -12,9 +12,9 @@ from typing import Any
 
 from accel_magic.diagnose import catalogue
 from accel_magic.diagnose.children.caches import with_course
-from accel_magic.diagnose.children.copies import copies_of
+from accel_magic.diagnose.children.copies import copies_of, roles_told
 from accel_magic.diagnose.follow_on import follow_on_error
-from accel_magic.diagnose.memory.pressure import explain_guard
+from accel_magic.diagnose.memory.pressure import explain_broken, explain_guard
 from accel_magic.model.cells import cell_label
 from accel_magic.model.diagnosis import Diagnosis, Ending, Failure, Location
 from accel_magic.model.holders import Growth
@@ -25,6 +25,7 @@ from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.who import holders
 from accel_magic.program.failures import failures_of
 from accel_magic.program.holders.roots import Root
+from accel_magic.program.pools import broken_pools, refusing_pool
 from accel_magic.program.source import users_line
 from accel_magic.shell import namespace
 from accel_magic.shell.cell_lines import find_cell_line, restore_sources
@@ -33,6 +34,7 @@ from accel_magic.shell.retries import Retries
 
 _RESERVE_BYTES = 32 * MIB
 _COUNT_S = 0.15
+_ASK_S = 0.2
 
 
 def _last_error() -> BaseException | None:
@@ -107,6 +109,9 @@ class Errors:
         if follow_on := self._follow_on(failures):
             self._explained = self._examined
             return [follow_on]
+        if error is not None and (broken := self._broken_by_guard(error)):
+            self.remember(replace(broken, location=failures[0].location))
+            return self._latest
         if not any(catalogue.may_match(failure.text) for failure in failures):
             return []
         from accel_magic.monitor.explainer import FailedCell, explain  # the rules
@@ -118,6 +123,8 @@ class Errors:
             return []
         self._explained = self._examined = _last_error_identity()
         diagnosis = self._with_commands(diagnoses[0], cell)
+        if cell and "worker_bytes" in diagnosis.facts:
+            self._note_roles(cell)
         if diagnosis.facts.get("restart_needed"):
             self._poisoned = diagnosis, label
         return [diagnosis]
@@ -132,6 +139,9 @@ class Errors:
         counted = self._monitor.faults.run(
             "naming holders", lambda: holders(self._monitor, self.roots(), _COUNT_S)
         )
+        # Those of an earlier stop have been told of.
+        ended = stopped.ended & {child.pid for child in children}
+        broken = list(broken_pools(namespace.variables(self._shell), ended)) if ended else []
         call = stopped.caught_at or stopped.raised_at
         diagnosis = explain_guard(
             event.used_bytes,
@@ -142,8 +152,8 @@ class Errors:
             workers=event.workers,
             servers=event.servers,
             scripts=event.scripts,
-            loaders=event.loaders,
-            sources=sources,
+            broken=broken,
+            mapped_bytes=event.mapped_bytes,
             copies=with_course(copies, event.bytes_per_s, cell.seconds, earlier),
             threads=stopped.threads,
             caught=bool(stopped.caught_at),
@@ -154,6 +164,8 @@ class Errors:
             diagnosis = replace(diagnosis, location=location)
         elif line := call and users_line([call], self.find_cell_line):
             diagnosis = replace(diagnosis, location=Location(*line[0]))
+        if children and is_last:
+            self._note_roles(cell)
         self.remember(diagnosis)
         if any(diagnosis.changes):
             diagnosis = self._with_commands(diagnosis, cell)
@@ -200,6 +212,19 @@ class Errors:
             output = Failure(printed, location, origin="output", may_be_data=not ran_program)
             failures.append(replace(output, ending=_ending(error)))
         return failures
+
+    def _broken_by_guard(self, error: BaseException) -> Diagnosis | None:
+        if not (refusing := refusing_pool(error)):
+            return None
+        pool, workers = refusing
+        if not (ended := workers & self._monitor.watcher.await_stopped(_ASK_S)):
+            return None
+        return explain_broken(next(broken_pools(namespace.variables(self._shell), ended), pool))
+
+    def _note_roles(self, cell: Entry) -> None:
+        """The history calls the workers what the explanation has called them."""
+        sources = self._shell.history_manager.input_hist_raw
+        cell.roles = roles_told(self._monitor.history()[-1].processes, HOST, sources)
 
     def _follow_on(self, failures: list[Failure]) -> Diagnosis | None:
         if self._poisoned is None:

@@ -41,6 +41,7 @@ class Stopped(NamedTuple):
     raised_at: Call | None  # the user's line that was interrupted first
     caught_at: Call | None  # where the cell's own code first swallowed the exception
     threads: int  # that it started, and that still run
+    ended: frozenset[int]  # the PIDs of the processes that the guard has ended
 
 
 def parse_guard(text: str) -> protocol.SetGuard | None:
@@ -117,10 +118,11 @@ class Guard:
             event = next((e for e in events if e.cell == serial and e.pids), None)
         if event is None:
             return None
+        ended: frozenset[int] = frozenset()
         if event.in_children:  # or the next cell could hand work to a worker that is about to go
-            self._monitor.watcher.await_stopped(_TIMEOUT_S)
+            ended = self._monitor.watcher.await_stopped(_TIMEOUT_S)
         raised_at, caught_at = (stop.raised_at, stop.caught_at) if stop else (None, None)
-        return Stopped(event, raised_at, caught_at, len(self._cell.own_threads()))
+        return Stopped(event, raised_at, caught_at, len(self._cell.own_threads()), ended)
 
     def _simulate_signal(self) -> None:
         if signal.getsignal(_SIGNAL) == self._on_signal:

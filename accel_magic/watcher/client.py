@@ -178,8 +178,10 @@ class WatcherClient:
         answer = cast("protocol.GuardHealth | None", self._ask(protocol.CheckGuard(), timeout_s))
         return "the watcher process does not answer" if answer is None else answer.problem
 
-    def await_stopped(self, timeout_s: float) -> None:
-        self._ask(protocol.AwaitStopped(timeout_s), timeout_s * 1.25 + _TRANSIT_S)
+    def await_stopped(self, timeout_s: float) -> frozenset[int]:
+        """Gives the PIDs of the processes that the guard has ended, in any cell."""
+        ended = self._ask(protocol.AwaitStopped(timeout_s), timeout_s * 1.25 + _TRANSIT_S)
+        return frozenset(cast("tuple[int, ...] | None", ended) or ())
 
     def guard_events(self) -> list[protocol.GuardEvent]:
         """Those since the last call. Safe in a signal handler."""

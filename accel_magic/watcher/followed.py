@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import math
 import threading
@@ -21,6 +22,29 @@ _LEAST_SERVICE_S = 0.2
 _LEAST_GROWTH_BYTES = 16 * MIB
 _REST_S = 1.0
 _STATUS_WAIT_S = 0.2  # for a thread that has been woken already
+_WINDING_UP_S, _KILLED_S = 2.0, 0.3  # how long before its end a process may be letting go
+
+
+class Descent:
+    """The levels through which a process's memory has fallen, since it last rose."""
+
+    def __init__(self) -> None:
+        self._level = 0
+        self._left: collections.deque[tuple[float, int]] = collections.deque()  # when, and which
+
+    def add(self, now: float, size: int) -> None:
+        if size > self._level + _LEAST_GROWTH_BYTES:
+            self._left.clear()
+        elif size < self._level:
+            self._left.append((now, self._level))
+            while self._left[0][0] < now - _WINDING_UP_S:
+                self._left.popleft()
+        self._level = size
+
+    def before_end(self, ended_at: float, ending: Ending) -> int:
+        """An error unwinds the stack, and an exit clears the modules, while it is still sampled."""
+        since = ended_at - (_KILLED_S if ending.signal_name else _WINDING_UP_S)
+        return max([self._level, *(size for left_at, size in self._left if left_at >= since)])
 
 
 class Followed:
@@ -33,6 +57,7 @@ class Followed:
         self.peak_bytes: dict[str, int] = {}
         self.work_s = 0.0  # CPU time, in the stretches when it was busy
         self.has_rested = False  # as a server does between requests, and a job does not
+        self._descents: dict[str, Descent] = collections.defaultdict(Descent)
         self._ended_at: float | None = None
         self._ending = Ending()
         self._waiter: threading.Thread | None = None
@@ -71,6 +96,7 @@ class Followed:
 
     def hold(self, device: str, size: int) -> None:
         self.last_bytes[device] = size
+        self._descents[device].add(time.monotonic(), size)
         self.peak_bytes[device] = max(size, self.peak_bytes.get(device, 0))
 
     def read_memory(self) -> None:
@@ -94,11 +120,17 @@ class Followed:
     def record(self, peak_bytes: Mapping[str, int]) -> Child:
         descendant, identity = self.descendant, self.descendant.identity
         ended_at, ending = self._end()
+        last_bytes = dict(self.last_bytes)
+        if ended_at is not None:
+            for device, descent in self._descents.items():
+                # Not what it held in an earlier cell.
+                held = descent.before_end(ended_at, ending)
+                last_bytes[device] = min(held, peak_bytes.get(device, held))
         return Child(
             descendant.process.pid,
             identity.command,
             dict(peak_bytes),
-            dict(self.last_bytes),
+            last_bytes,
             identity.role,
             identity.rank,
             descendant.parent_pid,

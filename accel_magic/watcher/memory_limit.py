@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import psutil
@@ -20,13 +20,14 @@ from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB, format_bytes
 from accel_magic.watcher import protocol
 from accel_magic.watcher.children import ChildWatch
-from accel_magic.watcher.stopping import Stopper, blame
+from accel_magic.watcher.stopping import Blame, Stopper, blame
 from accel_magic.watcher.transport import Sender
 
 _PRESSURE, _RELIEF, _DEFAULT_GUARD = 0.90, 0.85, 0.95  # of the limit
 _READING_INTERVAL_S = 0.4
 _RATE_WINDOW_S = 0.5
 _LEAD_S = 0.1  # how long a signal may take to stop a cell
+_CHILDREN_LEAD_S = 0.05  # they are ended, and need not come to a bytecode
 _WORKERS_LEEWAY = 0.02  # of the limit
 _LEAST_GROWTH_BYTES = 16 * MIB
 _LARGEST_STEP_BYTES = 256 * MIB
@@ -197,11 +198,14 @@ class MemoryLimitWatch:
         if not (grown and now.cells_own == max(levels) > levels[0]):
             return
         rate = (now.cells_own - levels[0]) / max(now.at - window[0].at, 0.01)
+        blamed = blame(self._children.suspects(), now.cells_own - (self._at_start or 0))
+        lead_s = childrens_lead_s(levels) if any(blamed) else _LEAD_S
         for level, bound, of in self._bounds(guard, now):
-            ahead = min(rate, bound) * _LEAD_S
+            ahead = min(rate, bound) * lead_s
             if level + ahead >= bound and now.at - self._signalled_at > 0.02:
                 self._signalled_at = now.at
-                self._signal(protocol.GuardEvent(cell.cell, level, of, rate, bound - level), now)
+                event = protocol.GuardEvent(cell.cell, level, of, rate, bound - level)
+                self._signal(event, blamed, now)
                 return
 
     def _bounds(self, guard: protocol.SetGuard, now: _Reading) -> list[tuple[int, int, int]]:
@@ -212,16 +216,15 @@ class MemoryLimitWatch:
             bounds.insert(0, (now.own, int(guard.size_bytes * _DEFAULT_GUARD), guard.size_bytes))
         return bounds
 
-    def _signal(self, event: protocol.GuardEvent, now: _Reading) -> None:
+    def _signal(self, event: protocol.GuardEvent, blamed: Blame, now: _Reading) -> None:
         tree = self._host.tree
-        blamed = blame(self._children.suspects(), now.cells_own - (self._at_start or 0))
         event = event._replace(
             resident_bytes=now.resident - tree.children_bytes,
             pids=tuple(child.process.pid for child in blamed.started[:200]),
-            loaders=any(child.identity.role == "loader" for child in blamed.started),
             workers=len(blamed.workers),
             servers=len(blamed.servers),
             scripts=bool(blamed.scripts),
+            mapped_bytes=max(0, now.resident - now.own),
         )
         with self.stopper.stopping(blamed, int(event.limit_bytes * _WORKERS_LEEWAY)):
             if sys.platform == "win32":
@@ -229,3 +232,11 @@ class MemoryLimitWatch:
             elif self._guard_events:
                 self._guard_events.send(event)
                 os.kill(tree.kernel.pid, signal.SIGURG)
+
+
+def childrens_lead_s(levels: Sequence[int]) -> float:
+    """How far ahead their rate is trusted: not at all, unless the last reading shows them rising.
+
+    The rate is an average, which stays high for a while after they have reached their size.
+    """
+    return _CHILDREN_LEAD_S if levels[-1] > levels[-2] + MIB else 0

@@ -126,6 +126,7 @@ class Watcher:
                 value = self._disks.answer(question)
             case protocol.AwaitStopped(timeout_s):
                 self.memory_limit.stopper.settle(timeout_s)
+                value = tuple(self.memory_limit.stopper.ended)
             case protocol.CheckGuard():
                 value = protocol.GuardHealth(self._rss_problem)
         self._send(protocol.Answer(number, value))

@@ -62,10 +62,10 @@ class GuardEvent(NamedTuple):
     room_bytes: int  # left below the guard's bound, if only the rate of growth set it off
     resident_bytes: int = 0
     pids: tuple[int, ...] = ()  # children that it stops
-    loaders: bool = False  # some of those are a data loader's workers
     workers: int = 0  # of earlier cells' pools, which it stops if they go on growing
     servers: int = 0  # that grew for this cell, and that it leaves alone
     scripts: bool = False  # it also ends the shells or scripts that ran `pids`
+    mapped_bytes: int = 0  # the kernel's files, which are resident and do not count
 
     @property
     def in_children(self) -> bool:

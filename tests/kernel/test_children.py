@@ -55,12 +55,12 @@ def test_each_child_is_measured_shown_and_redacted(with_cards, tmp_path):
     finally:
         kernel.run("job.kill(); job.wait()")
     assert peaks(workers) == [pytest.approx(48, abs=20), pytest.approx(160, abs=20)]
-    assert all(worker["running"] for worker in workers)
+    assert all(worker["running"] and worker["role"] == "pool" for worker in workers)
     assert children(kernel, "time.sleep(0.3)") == []
 
     assert len(kernel.status()["processes"]) == 3
-    assert "2 workers, python" in kernel.run("%accel status").text
-    assert kernel.who()["2 workers"]["kind"] == "process"
+    assert "2 pool workers, python" in kernel.run("%accel status").text
+    assert kernel.who()["2 pool workers"]["kind"] == "process"
     history = kernel.run("%accel history")
     assert "private_name.py: peak gpu0 ~2.00 GiB, RAM ~1" in history.text
     assert "ended by SIGKILL" in history.html
@@ -86,6 +86,36 @@ def test_the_guard_covers_reused_pools_and_leaves_them_usable(kernel, tmp_path):
         assert sum(peaks(kernel.history()[-1]["processes"])) < 700
         kernel.run(f"assert {call.format([8, 8])} == [8, 8]")
     kernel.run("pool.terminate()")
+
+
+def test_only_the_executor_that_the_guard_broke_is_to_be_made_again(kernel):
+    make = "ProcessPoolExecutor(1, multiprocessing.get_context('fork'))"
+    # With RAM that no name leads to, which `who` could give to `db`, as it cannot size that.
+    kernel.run(
+        GROW + "import multiprocessing, sqlite3\n"
+        "from concurrent.futures import ProcessPoolExecutor\n"
+        "import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(b'x' * (140 << 20)))"
+    )
+    kernel.run(
+        f"other, ex = {make}, {make}\n"
+        "db = sqlite3.connect(':memory:')\n"
+        "def keep(): global kept; kept = b'x' * (60 << 20); time.sleep(0.3)\n"
+        "other.submit(keep).result(), ex.submit(int).result()"
+    )
+    assert {child["role"] for child in kernel.history()[-1]["processes"]} == {"pool"}
+    kernel.run("other.note, ex.note = b'x' * 99_000, b'y' * 99_000  # enough for a row")
+    rows = kernel.who()
+    assert "db" not in rows
+    assert rows["other"]["aliases"] == rows["ex"]["aliases"] == []
+
+    kernel.run('%config Accel.host_limit = "400MiB"\n%accel guard on')
+    assert "of that is mapped files" in kernel.run("%accel status").text
+    cell = kernel.execute("ex.submit(grow, 600).result()")
+    assert "`ex` has lost its workers" in cell.words and "`other`" not in cell.words
+    assert "mapped files, which the limit does not count" in cell.words
+    (found,) = kernel.execute("ex.submit(int).result()").diagnoses
+    assert found["fixes"] == ["make `ex` again, then run this cell again"]
+    kernel.run(f"ex = {make}; ex.submit(int).result(); ex.shutdown(); other.shutdown()")
 
 
 def test_a_script_does_not_go_on_after_the_command_that_the_guard_ended(kernel, tmp_path):

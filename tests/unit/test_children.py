@@ -7,13 +7,16 @@ import pytest
 
 from accel_magic.devices.process_tree import Weight, apportion
 from accel_magic.devices.roles import Identity, classify, rank_given, short_command
+from accel_magic.diagnose.children.copies import roles_told
 from accel_magic.model.children import Child, count
 from accel_magic.model.ranks import RankEnd
 from accel_magic.model.units import MIB
-from accel_magic.monitor.children import with_command_code, with_ranks
+from accel_magic.monitor.children import with_command_code, with_ranks, with_roles
 from accel_magic.render.children import cell_rows
 from accel_magic.watcher.children import MOST_APART, fold
 from accel_magic.watcher.ending import Ending, of_zombie
+from accel_magic.watcher.followed import Descent
+from accel_magic.watcher.memory_limit import childrens_lead_s
 from accel_magic.watcher.stopping import Suspect, blame
 
 
@@ -82,6 +85,28 @@ def test_the_scripts_around_an_ended_process_go_with_it():
     assert scripts("sh/prep", "sh/nanny/worker", "sh/nanny", "sh", serving="nanny") == ["sh"]
 
 
+@pytest.mark.parametrize(
+    ("levels", "code", "held"),
+    [
+        ({0: 322, 9: 151, 9.5: 153, 9.9: 19}, 1, 322),
+        ({0: 900, 2: 322, 9.9: 19}, 1, 322),  # it ran on after the first fall
+        ({0: 900, 9: 100, 9.5: 322, 9.9: 19}, 0, 322),
+        ({0: 900, 9: 322, 9.9: 19}, -9, 322),  # a kill leaves no time to wind up
+    ],
+)
+def test_what_a_child_held_last_is_from_before_it_began_to_end(levels, code, held):
+    descent = Descent()
+    for at, mebibytes in levels.items():
+        descent.add(at, mebibytes * MIB)
+    assert descent.before_end(10, Ending(code)) == held * MIB
+
+
+def test_children_that_have_reached_their_size_are_not_stopped_for_their_rate():
+    climb = [n * 20 * MIB for n in range(20)]
+    assert childrens_lead_s(climb) > 0
+    assert childrens_lead_s([*climb, climb[-1] + 4096]) == 0
+
+
 def child(pid, mebibytes=100, **fields):
     fields = {"role": "program", "ended_at": float(pid), "exit_status": 0} | fields
     return Child(pid, fields.pop("command", "ffmpeg"), {"host": mebibytes * MIB}, **fields)
@@ -125,6 +150,17 @@ def test_a_launcher_numbers_its_forks_and_fills_in_their_endings():
     forks = [child(pid, role=None, exit_status=None) for pid in (1, 2)]
     rank, other = with_ranks(forks, [RankEnd(3, 1, signal="SIGKILL")])
     assert (rank.role, rank.rank, rank.signal, other) == ("rank", 3, "SIGKILL", forks[1])
+
+
+def test_plain_workers_get_the_role_that_the_kernel_or_the_cell_shows():
+    def roles(children, *known):
+        return [each.role for each in with_roles(children, *known)]
+
+    forks = [child(pid, size, role=None, ended_at=5.0) for pid, size in enumerate([90, 80, 1])]
+    assert roles(forks, {0, 1}) == ["pool", "pool", None]
+    assert roles(forks, {0}) == [None] * 3  # or the two would not be counted together
+    told = roles_told(forks, "host", ["notebook_launcher(train, num_processes=2)"])
+    assert roles(forks, (), told) == ["rank", "rank", None]
 
 
 def test_a_zombie_shows_its_status_until_it_is_collected():

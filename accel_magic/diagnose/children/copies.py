@@ -71,6 +71,14 @@ def copies_of(children: Sequence[Child], device: str, cells: Sequence[str]) -> C
     )
 
 
+def roles_told(children: Sequence[Child], device: str, cells: Sequence[str]) -> dict[int, Role]:
+    """By PID, for the copies whose role only the cell's setting shows."""
+    copies = copies_of(children, device, cells)
+    if not (copies and copies.role) or _together(children, copies.role, device):
+        return {}
+    return {child.pid: copies.role for child in _together(children, None, device)}
+
+
 def _at_the_end(children: Sequence[Child]) -> list[Child]:
     """Without those of earlier epochs and calls. A launcher may take long to stop the rest."""
     ends = [child.ended_at for child in children if child.ended_at is not None]

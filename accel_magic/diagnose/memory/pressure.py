@@ -10,6 +10,7 @@ from accel_magic.diagnose.memory.growth import format_rate, growth_fix
 from accel_magic.diagnose.memory.holders import largest, too_wide
 from accel_magic.diagnose.memory.machine import other_limit
 from accel_magic.diagnose.memory.widening import Widening
+from accel_magic.model.children import BrokenPool
 from accel_magic.model.copies import Copies, InChildren
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Holder, Holders, itemized
@@ -124,8 +125,8 @@ def explain_guard(
     workers: int = 0,
     servers: int = 0,
     scripts: bool = False,
-    loaders: bool = False,
-    sources: Sequence[str] = (),
+    broken: Sequence[BrokenPool] = (),
+    mapped_bytes: int = 0,
     copies: Copies | None = None,
     threads: int = 0,
     caught: bool = False,
@@ -136,6 +137,11 @@ def explain_guard(
     if used > limit:
         level = f"{format_bytes(used)}, past the limit of {format_bytes(limit)}"
     findings = [f"It had reached {level}, and was growing by {format_rate(rate)}."]
+    if mapped_bytes > limit / 30:  # or the footer would seem to contradict it
+        findings.append(
+            f"The cell's peak also has {format_bytes(mapped_bytes)} of mapped files, which the"
+            " limit does not count."
+        )
     holders = on_host(holders)
     fixes = savings(holders, limit)
     if children or workers or servers:
@@ -156,10 +162,7 @@ def explain_guard(
             " the results. `except Exception:` lets it through."
         )
     notes = ["the kernel and its variables are intact; `%accel guard off` lets the cell run on"]
-    if loaders and any("persistent_workers=True" in source for source in sources):
-        notes.append("a `DataLoader` with `persistent_workers=True` has to be made again")
-    if workers and any("ProcessPoolExecutor(" in source for source in sources):
-        notes.append("a `ProcessPoolExecutor` that lost a worker has to be made again")
+    notes += [f"`{pool.name}` has lost its workers, so make that again" for pool in broken[:2]]
     if any(holder.kind == "traceback" and holder.bytes > limit / 50 for holder in holders):
         notes.append("the traceback still holds the cell's work: `%accel free` releases it")
     finding = Finding(
@@ -172,6 +175,19 @@ def explain_guard(
         held=largest(holders),
         notes=tuple(notes),
         fixes=tuple(fixes),
+    )
+    return word(finding)
+
+
+def explain_broken(pool: BrokenPool) -> Diagnosis:
+    """For a later use of a pool whose workers the guard has ended."""
+    which = f"`{pool.name}`" if pool.name else f"this `{pool.kind}`"
+    finding = Finding(
+        "process-died",
+        f"the guard ended the workers of {which}, when it stopped an earlier cell",
+        facts={"stopped_by_guard": True},
+        findings=(f"A `{pool.kind}` does not replace workers that it has lost.",),
+        fixes=(f"make {which} again, then run this cell again",),
     )
     return word(finding)
 

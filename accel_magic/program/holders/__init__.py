@@ -25,6 +25,7 @@ _GLANCE_S = 0.001
 _SMALLEST_BYTES = 64 * KIB
 _MOST_ROWS = 500
 _ALIAS_SHARE = 0.01
+_LEAST_ALIAS_BYTES = 32 * KIB  # objects of one library share its functions and strings
 _KIND_ORDER = {"variable": 0, "output": 1, "traceback": 2}
 _FORM_ORDER: dict[str | None, int] = {"model": 0, "table": 0, "optimizer": 1, "figures": 4}
 _MOST_REVISITED = 24
@@ -151,7 +152,8 @@ def _rows(claims: Sequence[_Claim], readers: Readers) -> Iterator[Holder]:
             continue
         root, *others = claim.roots
         sharers = claim.sharers[device].items()
-        others += [r for n, held in sharers if held >= size * _ALIAS_SHARE for r in claims[n].roots]
+        least = max(size * _ALIAS_SHARE, _LEAST_ALIAS_BYTES)
+        others += [r for n, held in sharers if held >= least for r in claims[n].roots]
         what, form, layout, length, scalars, library, item_layout = describe(
             root.value, readers, claim.owned[device], graphs=graphs
         )

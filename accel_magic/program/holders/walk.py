@@ -46,6 +46,7 @@ _DEAD_ENDS = {
     "asyncio.AbstractEventLoop",
     "IPython.InteractiveShell",
     "ipykernel.Kernel",
+    "ipykernel.OutStream",  # every thread refers to it
     "logging.Logger",
     "traitlets.Configurable",
     "accel_magic.Extension",
