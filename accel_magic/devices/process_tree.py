@@ -215,6 +215,9 @@ class ProcessTree:
     def _weigh(self, children: dict[int, Descendant]) -> None:
         try:
             before = self._list_pids()
+            # A fork that is too young to be weighed has a share that the others' would lack.
+            if any(_is_forked(pid, stat_fields(pid)) for pid in before - children.keys()):
+                return
             kernel_whole, kernel_share, _ = _weigh_pages(self.kernel.pid)
             forking = {child.parent_pid for child in children.values() if child.forked}
             privates, weights = [], []

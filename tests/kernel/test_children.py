@@ -90,22 +90,23 @@ def test_the_guard_covers_reused_pools_and_leaves_them_usable(kernel, tmp_path):
 
 def test_only_the_executor_that_the_guard_broke_is_to_be_made_again(kernel):
     make = "ProcessPoolExecutor(1, multiprocessing.get_context('fork'))"
-    # With RAM that no name leads to, which `who` could give to `db`, as it cannot size that.
+    # With RAM that no name leads to, which `who` could give to what it cannot size.
     kernel.run(
-        GROW + "import multiprocessing, sqlite3\n"
+        GROW + "import multiprocessing, zmq\n"
         "from concurrent.futures import ProcessPoolExecutor\n"
         "import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(b'x' * (140 << 20)))"
     )
     kernel.run(
         f"other, ex = {make}, {make}\n"
-        "db = sqlite3.connect(':memory:')\n"
+        "opaque = zmq.Context()\n"
         "def keep(): global kept; kept = b'x' * (60 << 20); time.sleep(0.3)\n"
         "other.submit(keep).result(), ex.submit(int).result()"
     )
     assert {child["role"] for child in kernel.history()[-1]["processes"]} == {"pool"}
     kernel.run("other.note, ex.note = b'x' * 99_000, b'y' * 99_000  # enough for a row")
     rows = kernel.who()
-    assert "db" not in rows
+    assert "opaque" not in rows
+    assert sum(row["bytes"] for row in rows.values() if row["kind"] == "process") > 55 * MIB
     assert rows["other"]["aliases"] == rows["ex"]["aliases"] == []
 
     kernel.run('%config Accel.host_limit = "400MiB"\n%accel guard on')
