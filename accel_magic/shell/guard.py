@@ -20,6 +20,7 @@ from IPython.core.error import UsageError
 from accel_magic.devices.resident import read_own_memory
 from accel_magic.model.units import MIB, format_bytes, parse_size
 from accel_magic.monitor.monitor import Monitor
+from accel_magic.program.pauses import from_signal_handler
 from accel_magic.program.stacks import Call, is_library, other_threads, stack_of
 from accel_magic.shell.guard_stop import Stop, StoppedByGuard, stop_threads
 from accel_magic.watcher import protocol
@@ -120,9 +121,18 @@ class Guard:
             return None
         ended: frozenset[int] = frozenset()
         if event.in_children:  # or the next cell could hand work to a worker that is about to go
-            ended = self._monitor.watcher.await_stopped(_TIMEOUT_S)
+            ended = self._await_stopped()
         raised_at, caught_at = (stop.raised_at, stop.caught_at) if stop else (None, None)
         return Stopped(event, raised_at, caught_at, len(self._cell.own_threads()), ended)
+
+    def _await_stopped(self) -> frozenset[int]:
+        """PyTorch's SIGCHLD handler raises for a loader's worker that we end. That is no news."""
+        while True:
+            try:
+                return self._monitor.watcher.await_stopped(_TIMEOUT_S)
+            except RuntimeError as error:
+                if not from_signal_handler(error):
+                    raise
 
     def _simulate_signal(self) -> None:
         if signal.getsignal(_SIGNAL) == self._on_signal:

@@ -1,7 +1,11 @@
 """The guard's exception, where other code catches or replaces it."""
 
+import signal
+from types import SimpleNamespace
+
 import pytest
 
+from accel_magic.shell.guard import Guard
 from accel_magic.shell.guard_stop import Stop, StoppedByGuard
 
 LIBRARY = """
@@ -52,3 +56,16 @@ def test_a_bare_except_catches_the_replaced_one_only_once():
 def test_the_users_own_clean_up_can_handle_its_errors():
     cell = "try: interrupt()\nfinally:\n try: fail()\n except OSError: seen.append('saved')"
     assert run(cell)[:2] == (["saved"], True)
+
+
+def test_a_loaders_report_of_a_worker_that_was_stopped_is_passed_over():
+    def report(number, frame):
+        raise RuntimeError("DataLoader worker (pid 7) is killed by signal: Killed.")
+
+    waits = [lambda: frozenset({7}), lambda: signal.raise_signal(signal.SIGUSR1)]
+    watcher = SimpleNamespace(await_stopped=lambda timeout_s: waits.pop()())
+    before = signal.signal(signal.SIGUSR1, report)
+    try:
+        assert Guard(SimpleNamespace(watcher=watcher))._await_stopped() == {7}
+    finally:
+        signal.signal(signal.SIGUSR1, before)
