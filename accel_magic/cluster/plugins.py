@@ -26,7 +26,7 @@ from distributed.core import send_recv
 # To the scheduler: STOP, or (kind, address, content). To the kernel: (time, news), with each piece
 # of news as (kind, address, the scheduler's time, content).
 STOP = "stop"
-STARTED, JOINED, PLACED, REPORT, LEFT, STOPPED = range(6)
+STARTED, JOINED, PLACED, REPORT, LEFT, STOPPED, PAUSED = range(7)
 MISSING, OTHER_VERSION, FAILED, UNREACHED = "missing", "other-version", "failed", "unreached"
 
 _SHORTEST_PACE_S = 0.5
@@ -110,6 +110,8 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
         state = scheduler.workers[worker]
         self._keep_pace()
         self._tell(JOINED, worker, (str(state.name), state.host, state.pid, state.nanny))
+        if state.status.name == "paused":
+            self._tell(PAUSED, worker, True)
         self._placed += 1
         name, server = f"{self._order.name}-{self._placed}", state.nanny or worker
         subject = worker, state.pid, state.memory_limit or None, self._pace_s
@@ -147,6 +149,8 @@ class Relay(SchedulerPlugin):  # type: ignore[misc]
             closing = msg.get("status") in ("closing", "closing_gracefully")
             if closing or msg.get("expected") or msg.get("action") == "close-worker":
                 self._closing.add(topic)
+            elif "paused" in (msg.get("status"), msg.get("prev-status")) and not self._stopped:
+                self._tell(PAUSED, topic, msg.get("status") == "paused")
 
     async def close(self) -> None:
         self._stopped = True

@@ -17,12 +17,15 @@ from accel_magic.cluster.lanes import Charts, lanes_of
 from accel_magic.cluster.reports import Report, described, quiet_s, unpack
 from accel_magic.cluster.worker import Identity, Life, Worker
 from accel_magic.model.cluster import WorkerLanes, WorkerPast, WorkerStatus, WorkerUse
+from accel_magic.model.readings import HOST
+from accel_magic.model.stall import Paused
 from accel_magic.model.timeline import Timeline
 
 _POINTS_IN_ALL = 400_000  # 10 MB
 _FEWEST_POINTS, _MOST_POINTS = 48, 3000
 _MOST_ENDED = 200
 _SILENT_AFTER = 8  # of its usual gaps
+_IDLE_PCT = 25  # of a core or a card: a paused worker keeps collecting garbage
 _PAST_S, _PAST_COLUMNS = 60.0, 160
 
 
@@ -33,6 +36,15 @@ class Unwatched(NamedTuple):
     python: str | None
     trouble: str
     detail: str | None
+
+
+def _is_idle(worker: Worker) -> bool:
+    """A paused worker still finishes the tasks that it has begun."""
+    return HOST in worker.courses and all(
+        device.utilization_pct is not None
+        and device.utilization_pct * (device.host.cores if device.host else 1) < _IDLE_PCT
+        for device in worker.devices()
+    )
 
 
 class Record:
@@ -64,6 +76,8 @@ class Record:
                     self._place(life, *content)
                 elif kind == plugins.LEFT and life:
                     self._leave(life, at + offset, died=content)
+                elif kind == plugins.PAUSED and life:
+                    life.paused = content
                 elif kind == plugins.STARTED:
                     self.started, self._pace_s = True, content
                 elif kind == plugins.STOPPED:
@@ -109,6 +123,15 @@ class Record:
     def running_cell(self) -> Sequence[WorkerUse]:
         with self._changed:
             return self._cells.running or ()
+
+    def paused(self) -> Paused | None:
+        """None unless every worker is paused, and is known to be idle."""
+        with self._changed:
+            workers = [worker for worker in self._workers.values() if worker.present]
+            if not workers or not all(w.life and w.life.paused and _is_idle(w) for w in workers):
+                return None
+            ram = workers[0].sample(HOST)
+            return Paused(len(workers), ram.kernel_bytes, ram.total_bytes)
 
     def has_workers(self) -> bool:
         with self._changed:

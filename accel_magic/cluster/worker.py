@@ -72,6 +72,7 @@ class Life:
     has_nanny: bool
     joined: float
     answered: bool = False  # with a report, or with why there will be none
+    paused: bool = False  # by Dask, near its memory limit
     left: float | None = None  # by the scheduler's word
     ended: float | None = None  # its samples' end
     last_devices: tuple[DeviceStatus, ...] = ()

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from accel_magic.diagnose.findings import Finding, known
 from accel_magic.model.diagnosis import Location
 from accel_magic.model.readings import HOST
-from accel_magic.model.stall import Usage, Wait, WaitKind
-from accel_magic.model.timeline import Lane
+from accel_magic.model.stall import Paused, Usage, Wait, WaitKind
+from accel_magic.model.timeline import Lane, Line
 from accel_magic.model.units import format_bytes
 
 CODE = "stalled"
+MOVED_ON = "This cell stood still for a while, and has moved on."
 _MOST_THREADS = 3
 _FOR: dict[WaitKind, str] = {
     "loader": "a batch from the `DataLoader`'s workers",
@@ -130,6 +131,31 @@ def stalled(wait: Wait, waited_s: float, usage: Usage, lanes: Sequence[Lane]) ->
         location=Location(*wait.line, caller=wait.caller),
         findings=(*_findings(wait, waited_s, usage), *_held(lanes)),
         fixes=(f"{stop}; then {first}", *others),
+    )
+
+
+def all_paused(paused: Paused, line: Line | None) -> Finding:
+    findings = ["Dask gives a worker no new task while it is over 80% of its memory limit."]
+    if paused.own_bytes and paused.limit_bytes:
+        which = "It" if paused.workers == 1 else f"One of the {paused.workers}"
+        held, limit = format_bytes(paused.own_bytes), format_bytes(paused.limit_bytes)
+        findings.append(f"{which} holds {held} of {limit}, and is doing no work.")
+    return Finding(
+        CODE,
+        "this cell is waiting for Dask, which has paused every worker for want of memory",
+        cause="paused-workers",
+        severity="warning",
+        facts=known(
+            workers=paused.workers, used_bytes=paused.own_bytes, limit_bytes=paused.limit_bytes
+        ),
+        location=Location(*line) if line else None,
+        findings=tuple(findings),
+        fixes=(
+            "interrupt the cell; then start the cluster anew with twice the `memory_limit`"
+            " (`--memory-limit` for `dask worker`), and fewer workers if RAM is short",
+            "have tasks leave less behind: Dask can move their results to disk, but not their"
+            " globals or caches. The client's `restart()` frees all that",
+        ),
     )
 
 

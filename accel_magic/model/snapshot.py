@@ -10,7 +10,7 @@ from accel_magic.model.machine import Machine
 from accel_magic.model.progress import Bar, Deadline, Loss, Run
 from accel_magic.model.readings import Allocator
 from accel_magic.model.speed import Compiled, Feeder, StackSample
-from accel_magic.model.stall import Wait
+from accel_magic.model.stall import Paused, Wait
 from accel_magic.model.timeline import Lane, Line
 
 
@@ -58,6 +58,7 @@ class Snapshot(NamedTuple):
     line: Line | None = None  # that is running
     arrays: Mapping[str, Layout] = {}  # those that the cell names, as they were when it began
     wait: Wait | None = None
+    paused: Paused | None = None  # the cluster that it waits for, if that does no work
     failed: bool = False  # it ended in an error or an interrupt
     filling: Survey | None = None  # a disk that it is using up
     bars: Sequence[Bar] = ()  # shown since the last snapshot

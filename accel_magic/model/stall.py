@@ -32,6 +32,14 @@ class Wait(NamedTuple):
     threads: tuple[Line, ...] = ()  # where the user's other threads are waiting too
 
 
+class Paused(NamedTuple):
+    """A cluster whose workers Dask has all paused, with the figures of the first."""
+
+    workers: int
+    own_bytes: int | None
+    limit_bytes: int | None
+
+
 class Usage(NamedTuple):
     """The running totals of the kernel's processes. Only a close reading has the rest."""
 

@@ -29,6 +29,7 @@ from accel_magic.monitor.watches import Notice, Watch, growth, speed
 from accel_magic.monitor.watches.deadline import DeadlineWatch
 from accel_magic.monitor.watches.disk import FillingWatch
 from accel_magic.monitor.watches.loss import LossWatch
+from accel_magic.monitor.watches.paused import PausedWatch
 from accel_magic.monitor.watches.pressure import PressureWatch
 from accel_magic.monitor.watches.stall import StallWatch
 from accel_magic.probes.places import places
@@ -37,7 +38,7 @@ from accel_magic.program.holders.roots import Roots
 from accel_magic.program.operands import arrays_passed
 from accel_magic.program.source import FindCellLine, cells_line, located, users_line
 from accel_magic.program.stacks import Stack, stack_of
-from accel_magic.program.waits import wait_of
+from accel_magic.program.waits import wait_of, waits_for_cluster
 from accel_magic.watcher.protocol import WatchDisks
 
 _LONGEST_WAIT_S = 0.5
@@ -72,6 +73,7 @@ class CellWatcher:
             "the growth warning": self.growth,
             "the disk warning": FillingWatch(lambda: (e.source for e in monitor.entries())),
             "verdicts on speed": StallWatch(self._speed, shell.options, monitor.watcher.usage),
+            "the notice of paused workers": PausedWatch(shell.options().slow_after_s),
             "the time limit's warning": self._deadline,
             "the warning of a NaN loss": LossWatch(),
         }
@@ -106,7 +108,9 @@ class CellWatcher:
             seen = sample_of(stack, self._looks.answers) if self._judges_speed(seconds) else None
             snapshot = self._snapshot(seconds, seen if isinstance(seen, StackSample) else None)
             wait = wait_of(cell.thread, stack, line, caller, self._line_on) if line else None
-            self._observe(snapshot._replace(wait=wait))
+            cluster = self._monitor.cluster
+            paused = cluster.paused() if cluster and waits_for_cluster(stack) else None
+            self._observe(snapshot._replace(wait=wait, paused=paused))
             cell.expected_end = self._deadline.expected_end
             question = seen if isinstance(seen, Question) else None
             self._looks.ask(stack, question, count=self._wants_count())

@@ -100,6 +100,10 @@ def wait_of(
     return Wait(kind, line, caller, not is_library(stack[-1][0]), tuple(sorted(waiting, key=str)))
 
 
+def waits_for_cluster(stack: Stack) -> bool:
+    return any(_name(code) == "distributed.utils:sync" for code, _ in stack[-4:])
+
+
 def _kind(stack: Stack, source: str, after_lock: str) -> WaitKind | None:
     innermost = stack[-1][0]
     if not is_library(innermost):

@@ -10,6 +10,7 @@ from tests.support import namespaces
 from tests.support.cards import GIB, MIB, uuid
 from tests.support.dask import DaskCluster, local_cluster
 from tests.support.kernel import Kernel, gone, wait_until
+from tests.support.stalls import run_until
 
 pytestmark = pytest.mark.heavy
 
@@ -190,6 +191,16 @@ def test_no_driver_is_called_in_the_kernel_for_a_local_cluster(with_cards):
     measure(kernel, holds, "0", lambda row: peak(row, "gpu0") == 2 * GIB)
     assert not kernel.evaluate("'accel_magic.devices.nvidia.nvml' in sys.modules")
     assert "accel_magic sampler" not in kernel.evaluate("[t.name for t in threading.enumerate()]")
+
+    kernel.run(
+        "%config Accel.slow_after = 1\nclient.run(lambda dask_worker:"
+        " setattr(dask_worker.memory_manager, 'memory_pause_fraction', 1e-6))"
+    )
+    wait_until(lambda: kernel.evaluate("not cluster.scheduler.running"))
+    cell = run_until(
+        kernel, "client.submit(int).result()", lambda: kernel.process.send_signal(signal.SIGINT)
+    )
+    assert [(d["code"], d["cause"]) for d in cell.diagnoses] == [("stalled", "paused-workers")]
 
     restarts = "client.restart(); time.sleep(0.1)"
     assert measure(kernel, restarts, "0", peak)["deaths"] == 0

@@ -90,6 +90,23 @@ def test_a_cluster_can_be_left_with_no_worker():
     assert not rig.record.has_workers()
 
 
+def test_a_cluster_stands_still_only_if_every_worker_is_paused_and_idle():
+    rig = Rig(2)
+
+    def rest(worker):
+        rig.outboxes[worker].add(HOST, (2 - 9e4, 900 * MIB, 900 * MIB, 2))
+        rig.report(2, worker)
+
+    rest("w0")
+    for worker in ("w0", "w1"):
+        rig.tell(1, plugins.PAUSED, worker, True)
+    assert rig.record.paused() is None  # w1 is finishing a task
+    rest("w1")
+    assert rig.record.paused() == (2, 900 * MIB, GIB)
+    rig.tell(3, plugins.PAUSED, "w0", False)
+    assert rig.record.paused() is None
+
+
 def test_a_short_cell_has_the_level_of_a_worker_that_had_nothing_to_report():
     rig = Rig()
     assert ram_mib(rig.cell(0.2, 0.4)[0]) == (100, 100, 100)

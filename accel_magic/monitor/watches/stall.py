@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from accel_magic.diagnose.findings import word
-from accel_magic.diagnose.stall import CODE, stalled
+from accel_magic.diagnose.stall import CODE, MOVED_ON, stalled
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import HOST
 from accel_magic.model.snapshot import Snapshot
@@ -22,7 +22,6 @@ _CPU_ROUNDING_S = 0.025  # CPU time is counted in ticks of 10 ms
 _IDLE_PCT = 2
 _UNWINDING_S = 2.0  # from an interrupt to the cell's end, in the user's own `finally`
 _MISLEADING = ("input-bound", "device-unused")
-_MOVED_ON = "This cell stood still for a while, and has moved on."
 
 
 class StallWatch:
@@ -68,7 +67,7 @@ class StallWatch:
             return verdict
         if before and not self._stall:
             self._withdrawn, self._ran_s = before, 0.0
-            return verdict or _MOVED_ON
+            return verdict or MOVED_ON
         return self._stall or verdict
 
     def _follow_wait(self, snapshot: Snapshot) -> None:
