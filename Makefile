@@ -26,7 +26,7 @@ test-old: .venv/old/ready
 		$(patsubst %,tests/kernel/test_%.py,frameworks releases split verdicts who workloads)
 
 quick: .venv/dev-ready
-	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
+	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

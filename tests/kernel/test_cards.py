@@ -9,7 +9,7 @@ from tests.support import cards as c
 from tests.support.cards import GIB, MIB
 from tests.support.kernel import wait_until
 
-pytestmark = pytest.mark.one_stack
+pytestmark = pytest.mark.heavy
 
 
 def figures(usage):

@@ -10,6 +10,8 @@ from tests.support.cards import GIB
 from tests.support.kernel import gone, wait_until
 from tests.support.messages import CUDNN_ABORT
 
+pytestmark = pytest.mark.slow
+
 LOAD = "%load_ext accel_magic"
 KILL = "os.kill(os.getpid(), 9)"
 DEATHS = {"SIGKILL": KILL, "SIGABRT": "os.abort()", "SIGSEGV": "ctypes.string_at(0)"}
@@ -32,7 +34,6 @@ def boxes(tmp_path):
     return sorted((tmp_path / "state").iterdir())
 
 
-@pytest.mark.slow
 def test_twenty_deaths_are_reported_with_their_cell(kernel, stack):
     for number in range(20 if stack == "newest" else len(DEATHS)):
         name = list(DEATHS)[number % 3]
@@ -48,7 +49,7 @@ def test_twenty_deaths_are_reported_with_their_cell(kernel, stack):
     assert kernel.run("%reload_ext accel_magic").displays == []
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_twenty_clean_restarts_leave_nothing(kernel, tmp_path, log):
     for number in range(20):
         if number == 3:
@@ -216,7 +217,7 @@ def test_a_new_limit_is_not_held_against_the_whole_machines_use(kernel):
     assert "nearly full" not in post_mortem(kernel, "os.abort()").words
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_a_line_that_widens_is_named_after_the_kill(kernel, tmp_path):
     kernel.run("import numpy as np\nscan = np.ones((60, 1024, 1024), np.uint8)")
     kernel.run("def scale(a):\n    return (a / 255, time.sleep(60))")

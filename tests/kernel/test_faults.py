@@ -5,6 +5,8 @@ import pytest
 from tests.support.cards import GIB, HANG, NOT_AVAILABLE, UNKNOWN_ERROR
 from tests.support.kernel import gone, outcome, wait_until
 
+pytestmark = pytest.mark.slow
+
 WORK = "import time; time.sleep(0.6); print('out'); sum(range(1000))"
 FRAMEWORKS = ("torch", "jax", "tensorflow", "numpy", "cupy", "torch_xla")
 PARTS = ("torch.cuda", "jax._src.monitoring", "jax._src.xla_bridge")
@@ -39,7 +41,7 @@ def test_other_tools_and_odd_errors(same):
     assert "switched off" not in same.loaded.run("%accel status\n%accel who").text
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_a_huge_message_rich_tracebacks_and_loader_workers(same):
     same("get_ipython()._showtraceback = lambda *a: print('shown')")
     assert same("raise MemoryError('x' * 10**8)").codes == ["host-oom"]
@@ -128,7 +130,7 @@ except MemoryError: del held[-3:]
     assert same("b'x' * (99 << 20)").codes == ["host-oom"]
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_two_hundred_loads_leave_nothing(start_kernel, tmp_path):
     kernel = start_kernel().load()
     kernel.run("%unload_ext accel_magic")
@@ -158,7 +160,7 @@ exec(PATCH, {}); detached._RUN = f"exec({PATCH!r}, dict()); {detached._RUN}"
     assert found["facts"]["signal"] == "SIGABRT"
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_counting_holders_beside_backward_does_not_crash(kernel):
     kernel.run("""
 import sys, threading, time, torch

@@ -3,6 +3,8 @@ import pytest
 from tests.support.cards import GIB, MIB
 from tests.support.kernel import wait_until
 
+pytestmark = pytest.mark.slow
+
 FILL = """
 import time
 blocks = []

@@ -5,6 +5,8 @@ import pytest
 from tests.support.cards import GIB
 from tests.support.messages import FULL_CARD
 
+pytestmark = pytest.mark.slow
+
 LIMIT = """
 import numpy as np, psutil, resource
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (700 << 20), -1))
@@ -64,7 +66,7 @@ def test_a_late_holder_is_found_behind_many_containers(kernel):
     assert "100 MiB `late`" in kernel.execute("bytearray(2**60)").words
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_advice_fits_the_gradient_mode_and_a_rival_pool(with_cards):
     kernel = with_cards({"total": 16 * GIB})
     kernel.run(f"""
@@ -87,7 +89,6 @@ start_backend(bytes_in_use=GIB, pool_bytes=12 * GIB); cards.hold(15 * GIB)
     assert "XLA_PYTHON_CLIENT_PREALLOCATE" in found["fixes"][0] and "11.0 GiB" in found["fixes"][0]
 
 
-@pytest.mark.slow
 @pytest.mark.one_stack
 def test_stored_losses_are_caught_while_they_grow(kernel):
     kernel.run("""

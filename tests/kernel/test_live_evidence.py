@@ -9,10 +9,12 @@ from tests.support.cards import MISMATCH, NOT_LOADED
 from tests.support.installs import Site
 from tests.support.messages import CUDNN_9, H100
 
+pytestmark = pytest.mark.slow
+
 NO_GPU = f"raise RuntimeError({H100['torch-hidden']!r})"
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_a_real_device_mismatch_names_the_variables(kernel):
     kernel.run("""
 import torch
@@ -39,7 +41,7 @@ model, batch, unrelated = Net().to("meta"), {"x": torch.ones(2, device="meta")},
     }
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_a_model_that_device_map_has_spread_is_not_moved(kernel):
     kernel.run("""
 import torch
@@ -74,7 +76,7 @@ def test_which_cause_of_no_device_applies(with_cards, installed, fail, variables
     assert fix in " ".join(diagnosis["fixes"])
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_a_real_cpu_build_gets_a_pip_line_for_this_driver(with_cards):
     kernel = with_cards({})
     kernel.run("import torch")

@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 START = """
 import time
 from tqdm.notebook import tqdm

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.looks import LIMIT, LOOKS
 
-pytestmark = pytest.mark.one_stack
+pytestmark = pytest.mark.heavy
 
 FRAMES = {
     "locals() as a config": """
@@ -160,7 +160,6 @@ ours.recv(9)""")
     assert cell.reply["ename"] == "BlockingIOError"
 
 
-@pytest.mark.heavy
 def test_beside_pytorch(same):
     same("import torch; torch.set_num_threads(1)")
     same.loaded.run("%config Accel.host_limit = '1750MiB'")

@@ -5,7 +5,7 @@ import pytest
 from accel_magic.model.units import GIB, MIB
 from tests.support import mac
 
-pytestmark = pytest.mark.one_stack
+pytestmark = pytest.mark.heavy
 SWAPPING = """
 import time
 from tests.support.mac import script

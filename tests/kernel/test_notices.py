@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.front_end import visible_lines
 
+pytestmark = pytest.mark.slow
+
 START = """
 import sys, time
 from IPython.display import clear_output, display

@@ -5,6 +5,8 @@ import pytest
 from tests.support.kernel import ROOT
 from tests.support.messages import CUDNN_9, CUDNN_ABORT, FULL_CARD, H100, modern
 
+pytestmark = pytest.mark.slow
+
 
 def codes(cell):
     return [diagnosis["code"] for diagnosis in cell.diagnoses]
@@ -78,13 +80,13 @@ def test_a_remark_that_there_is_no_gpu_is_news_only_where_there_is_one(kernel, w
     assert (diagnosis["code"], diagnosis["cause"]) == ("no-device", "hidden")
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_real_frameworks_start_up_noise_gets_nothing(kernel):
     cell = kernel.run("import jax, tensorflow as tf, torch; tf.ones(2) + 1; jax.numpy.ones(2)")
     assert cell.diagnoses == []
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 def test_real_retracing(kernel):
     cell = kernel.run("""
 import tensorflow as tf

@@ -8,6 +8,8 @@ from tests.support import training
 from tests.support.kernel import gone, wait_until
 from tests.support.looks import LOOKS
 
+pytestmark = pytest.mark.slow
+
 # Notes each module that is sought from a thread of ours or in a look.
 TRAP = """
 import sys, threading, warnings
@@ -40,7 +42,7 @@ def test_our_threads_import_nothing(start_kernel, cards):
     assert kernel.evaluate("offences") == []
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 @pytest.mark.parametrize(
     ("frameworks", "loop"),
     [

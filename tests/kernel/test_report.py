@@ -11,7 +11,7 @@ from tests.support.cards import GIB
 from tests.support.markup import Markup
 from tests.support.messages import modern
 
-pytestmark = pytest.mark.one_stack
+pytestmark = pytest.mark.heavy
 
 HOSTILE = "``` <script>f()</script> | [a](b) <img src=x onerror=f()>"
 

@@ -8,7 +8,7 @@ from tests.support.amd import GIB, SCREEN_ONLY, AmdCards
 from tests.support.apple import Ioreg
 from tests.support.widgets import Watch
 
-pytestmark = pytest.mark.one_stack
+pytestmark = pytest.mark.heavy
 
 
 def test_an_amd_card_in_status_footer_history_and_live_view(start_kernel, sysfs):

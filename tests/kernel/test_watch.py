@@ -6,6 +6,8 @@ from tests.support.cards import LOST
 from tests.support.markup import Markup, kernel_levels
 from tests.support.widgets import VIEW, Watch, closed
 
+pytestmark = pytest.mark.slow
+
 THREADS = "sorted(t.name for t in __import__('threading').enumerate() if 'accel' in t.name)"
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.one_stack
+pytestmark = pytest.mark.heavy
 
 SCANS = """
 class Scans:
@@ -30,7 +30,6 @@ def follow(kernel, fix, source):
     kernel.run(load)
 
 
-@pytest.mark.heavy
 def test_a_loader_under_forkserver(kernel):
     kernel.run(SILENCE)
     kernel.run("import multiprocessing as mp; mp.set_start_method('forkserver')")
@@ -79,7 +78,6 @@ def test_asking_how_workers_start_leaves_the_choice_open(kernel):
     assert kernel.evaluate("multiprocessing.get_start_method(allow_none=True)") is None
 
 
-@pytest.mark.heavy
 def test_a_variable_that_datasets_workers_lack(kernel):
     kernel.run("import datasets, multiprocess; multiprocess.set_start_method('spawn')")
     kernel.run("SCALE, rows = 3, datasets.Dataset.from_dict({'x': [1]})")
