@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from accel_magic.model.tasks import Fate, Host, Worker
+from accel_magic.model.tasks import UNKNOWN_SIGNAL, Fate, Host, Worker
 
 _DEADLINE_S = 1.0
 _PAUSE_S = 0.05
@@ -26,7 +26,6 @@ _LOG_LINES = 200
 _LOGGED_WITHIN_S = 0.3  # from a process's end to its nanny's line about it
 _SAME_DEATH_S = 2
 _TOPICS = ("worker-restart-memory", "all", "scheduler")
-_UNKNOWN_SIGNAL = 255
 
 Events = Sequence[tuple[float, Any]]
 
@@ -243,7 +242,7 @@ def with_log(fate: Fate, worker: Worker, lines: Iterable[str]) -> Fate:
     for match in filter(None, map(ended.search, lines)):
         if match[2]:
             return fate._replace(signal=int(match[2]))
-        return fate._replace(exit_status=int(match[1] or _UNKNOWN_SIGNAL))
+        return fate._replace(exit_status=int(match[1] or UNKNOWN_SIGNAL))
     return fate
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+UNKNOWN_SIGNAL = 255  # the exit status of a worker whose nanny does not know which signal ended it
+
 
 class Worker(NamedTuple):
     """One process of a worker. A restart keeps its name and its nanny, and may keep its address."""

@@ -213,7 +213,7 @@ class Monitor:
     def last_cell_timeline(self, entry: Entry) -> Timeline:
         cards = self._cards()
         (spans,) = self._last_spans.values()
-        return self.with_workers(activity.cell_timeline(entry, dict(spans), cards, self._ids()))
+        return activity.cell_timeline(entry, dict(spans), cards, self._ids())
 
     def with_workers(self, timeline: Timeline) -> Timeline:
         """By the reports that have come so far. Safe on any thread."""

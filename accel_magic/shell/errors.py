@@ -131,10 +131,11 @@ class Errors:
 
     def explain_stop(self, stopped: Stopped, error: BaseException | None, cell: Entry) -> Diagnosis:
         event, sources = stopped.event, self._shell.history_manager.input_hist_raw
-        children = self._monitor.history()[-1].processes if event.in_children else ()
+        records = self._monitor.history()
+        children = records[-1].processes if event.in_children else ()
         is_last = cell.execution_count == len(sources) - 1
         copies = copies_of(children, HOST, sources if is_last else ())
-        tries = self._monitor.history().where(lambda e: e.failed and e.children and e is not cell)
+        tries = records.where(lambda e: e.failed and e.children and e is not cell)
         earlier = copies_of(tries[-1].processes, HOST, ()) if copies and tries else None
         counted = self._monitor.faults.run(
             "naming holders", lambda: holders(self._monitor, self.roots(), _COUNT_S)

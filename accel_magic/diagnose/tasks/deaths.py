@@ -13,7 +13,7 @@ from accel_magic.diagnose.tasks.room import (
     more_room,
     smaller_pieces,
 )
-from accel_magic.model.tasks import Fate, Job, Task, Worker
+from accel_magic.model.tasks import UNKNOWN_SIGNAL, Fate, Job, Task, Worker
 from accel_magic.model.units import format_bytes, format_seconds
 
 # Linux's numbers, since the worker's system need not be the kernel's. macOS has another SIGBUS.
@@ -21,7 +21,6 @@ _SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8:
 _SIGNALS |= {9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
 _CRASHES = exit_codes.CRASH_SIGNALS | {"SIGILL": "met an instruction that its CPU does not have"}
 _JOINING = ("finalize", "repartitiontofewer")  # the tasks with which `compute` makes one result
-_UNKNOWN_SIGNAL = 255
 # ipykernel replaces `faulthandler.enable` with a function that cannot be sent to a worker.
 PRINT_CRASHES = 'lambda: __import__("faulthandler").enable()'
 _WHO_KILLED = (
@@ -149,7 +148,7 @@ def _died(task: Task, worker: Worker, fate: Fate, job: Job, name: str | None) ->
         title = f"a Dask worker was stopped by {name}"
         found = "Its nanny did not stop it for its memory limit, and does not know who did."
         fixes = ("look for a `kill` in the task, or for a time limit on the worker's job",)
-    elif status is not None and status != _UNKNOWN_SIGNAL:
+    elif status is not None and status != UNKNOWN_SIGNAL:
         title = f"a Dask worker exited with status {exit_codes.format_status(status)}"
         found = "It was not killed: code in it ended the process, as `sys.exit()` does."
         where = f"`{task.name}` ({task.defined_in})" if task.defined_in else "the task"
