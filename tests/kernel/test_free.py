@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.cards import MIB
 
+pytestmark = pytest.mark.slow
+
 BLOCK = "b'x' * (200 << 20)"
 FAILURES = {
     "plain": f"def f():\n    big = {BLOCK}; 1 / 0\nf()",

@@ -6,6 +6,8 @@ import pytest
 from tests.support.cards import MIB
 from tests.support.kernel import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def about(mebibytes, within=25):
     return pytest.approx(mebibytes * MIB, abs=within * MIB)
@@ -21,7 +23,7 @@ def test_peak_and_kept(kernel):
     assert (freed["delta_bytes"], freed["peak_exact"]) == (about(-100), False)
 
 
-@pytest.mark.heavy
+@pytest.mark.one_stack
 @pytest.mark.one_stack
 def test_a_short_spike_under_the_gil_and_below_an_earlier_peak_is_always_caught(kernel):
     kernel.run("import ctypes; hold_gil = ctypes.PyDLL(None).usleep; len(b'x' * (900 << 20))")
