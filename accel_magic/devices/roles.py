@@ -19,7 +19,8 @@ _DASK = re.compile(r"\b(?:dask[ _-](?:cuda[ _-])?(?:scheduler|worker|spec))\b")
 _LOADER_THREAD = "pt_data_worker"
 _RANK_THREADS = ("pt_gloo_runloop", "pt_nccl_watchdg")
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK")
-_INTERPRETER = re.compile(r"python[\d.]*w?|(?:ba|da|z)?sh|Rscript|node|julia", re.I)
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_INTERPRETER = re.compile(rf"python[\d.]*w?|{'|'.join(_SHELLS)}|Rscript|node|julia", re.I)
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
 _CODE_FOLLOWS = re.compile(r"-[A-Za-z]*[ceps]|-c.*|--eval.*|--print.*", re.S)
 _TAKE_A_VALUE = ("-W", "-X", "-o")
@@ -31,6 +32,7 @@ class Identity(NamedTuple):
     rank: int | None = None
     helper: bool = False  # it keeps books for the others, and does no cell's work
     supervisor: bool = False  # a cluster's scheduler or nanny
+    shell: bool = False  # it runs a command line or a cell, and no script of its own
 
 
 def identify(process: psutil.Process, forked: bool, kernel_pid: int) -> Identity:
@@ -48,7 +50,8 @@ def identify(process: psutil.Process, forked: bool, kernel_pid: int) -> Identity
 
 def classify(words: Sequence[str], forked: bool, threads: set[str]) -> Identity:
     line, program = " ".join(words), _name(words[0])
-    found = Identity(short_command(words), "program")
+    command = short_command(words)
+    found = Identity(command, "program", shell=command in _SHELLS)
     if forked and program.lower().startswith("python"):
         found = Identity(f"{program} (fork)")
     elif any(mark in line for mark in _HELPERS):

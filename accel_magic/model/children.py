@@ -29,6 +29,7 @@ class Child(NamedTuple):
     exit_status: int | None = None
     signal: str | None = None  # such as "SIGKILL"
     alike: int = 1  # of very many, the largest stands for this many
+    shell: bool = False  # it runs a command line or a cell, and no script of its own
 
     @property
     def failed(self) -> bool:

@@ -15,6 +15,7 @@ from accel_magic.model.units import MIB, format_bytes
 
 _MOST_HOLDERS = 6
 _IDLE_BYTES = 8 * MIB
+_SIGNAL_NAMES = {known.value: known.name for known in signal.Signals}
 
 
 def numbered(children: Iterable[Child], ids: Mapping[str, str]) -> tuple[Child, ...]:
@@ -40,11 +41,41 @@ def with_command_code(children: Sequence[Child], code: int | None) -> Sequence[C
     if len(ended) != 1 or ended[0].signal or ended[0].exit_status is not None:
         return children
     # IPython negates a signal's number, and takes any status over 128 for one, as shells do.
-    if name := next((known.name for known in signal.Signals if known == -code), None):
+    if name := _SIGNAL_NAMES.get(-code):
         command = ended[0]._replace(signal=name)
     else:
         command = ended[0]._replace(exit_status=code if code >= 0 else 128 - code)
     return [command if child is ended[0] else child for child in children]
+
+
+def without_shells(children: Sequence[Child]) -> list[Child]:
+    """Leaves out a shell that only waited for its commands, and passed on how one ended.
+
+    Some shells become the command and others stay, so the rows would depend on `$SHELL`.
+    """
+    found = {child.pid: child for child in children}
+    for shell in (c for c in children if c.shell and sum(c.peak_bytes.values()) < _IDLE_BYTES):
+        if not (commands := [child for child in children if child.parent_pid == shell.pid]):
+            continue
+        first, ending = commands[0], _as_a_shell_tells(shell)
+        is_unknown = first.ended_at is not None and _as_a_shell_tells(first) is None
+        if is_unknown and not commands[1:] and isinstance(ending, str) and first.pid in found:
+            commands[0] = found[first.pid] = first._replace(signal=ending)
+        if not ending or ending in map(_as_a_shell_tells, commands):
+            del found[shell.pid]
+    return list(found.values())
+
+
+def _as_a_shell_tells(child: Child) -> str | int | None:
+    """A signal's name or an exit status. A shell exits with 128 plus its command's signal."""
+    return child.signal or _SIGNAL_NAMES.get((child.exit_status or 0) - 128, child.exit_status)
+
+
+def signals_under_shells(children: Sequence[Child]) -> list[int]:
+    """Those that ended a shell's commands."""
+    shells = {child.pid for child in children if child.shell}
+    names = {child.signal for child in children if child.parent_pid in shells}
+    return [number for number, name in _SIGNAL_NAMES.items() if name in names]
 
 
 def with_ranks(children: Sequence[Child], ranks: Sequence[RankEnd]) -> list[Child]:

@@ -23,7 +23,13 @@ from accel_magic.model.ranks import RankEnd
 from accel_magic.model.readings import HOST
 from accel_magic.model.units import MIB
 from accel_magic.monitor import levels
-from accel_magic.monitor.children import numbered, with_command_code, with_ranks, with_roles
+from accel_magic.monitor.children import (
+    numbered,
+    with_command_code,
+    with_ranks,
+    with_roles,
+    without_shells,
+)
 
 if TYPE_CHECKING:
     from accel_magic.model.cluster import WorkerUse
@@ -102,7 +108,7 @@ class Entry:
             # A child process can use a card that is hidden from the kernel itself.
             if uuid not in ids and usage.scope == "kernel" and usage.memory.peak_bytes:
                 devices[hidden_id(uuid)] = usage
-        children = with_command_code(self.children, self.command_code)
+        children = without_shells(with_command_code(self.children, self.command_code))
         children = with_roles(with_ranks(children, self.ranks), self.in_pools, self.roles)
         return CellRecord(
             self.execution_count,

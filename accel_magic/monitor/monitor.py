@@ -23,7 +23,7 @@ from accel_magic.model.readings import HOST, Allocator, Card, DeviceStatus, Stat
 from accel_magic.model.timeline import Activity, Lane, Timeline
 from accel_magic.monitor import activity, levels, status
 from accel_magic.monitor.allocators import Allocators, CellAllocators
-from accel_magic.monitor.children import numbered, with_roles
+from accel_magic.monitor.children import numbered, with_roles, without_shells
 from accel_magic.monitor.faults import Faults
 from accel_magic.monitor.history import Entry, Records
 from accel_magic.monitor.running import Beat, Running
@@ -240,7 +240,7 @@ class Monitor:
             return self._status_of([self._host_without_watcher()], [silent], on_demand=on_demand)
         disks = status.disks_in_use(survey.disks) if survey else ()
         found = self._status_of(readings, [], on_demand=on_demand)
-        processes = numbered(with_roles(children, self._in_pools), self._ids())
+        processes = numbered(with_roles(without_shells(children), self._in_pools), self._ids())
         return found._replace(disks=disks, processes=processes)
 
     def living_children(self) -> tuple[Child, ...]:

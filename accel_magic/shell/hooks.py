@@ -16,6 +16,7 @@ from accel_magic.model.cells import cell_label
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Growth
 from accel_magic.monitor.cell_watcher import CellWatcher, ShellAccess
+from accel_magic.monitor.children import signals_under_shells
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.running import Running
@@ -246,7 +247,11 @@ class Hooks:
         printed = self._capture.take().replace(GREETING, "")
         if self.output.printed_data or (printed and _PRINTS_THE_PAST.search(entry.source)):
             return ""
-        return with_commands_outcome(printed, self._shell) if entry.ran_program else printed
+        if not entry.ran_program:
+            return printed
+        if not entry.instant:
+            self._monitor.settled(entry)
+        return with_commands_outcome(printed, self._shell, signals_under_shells(entry.children))
 
     def _finish_watches(self, running: Running, entry: Entry) -> Growth | None:
         if not entry.instant:

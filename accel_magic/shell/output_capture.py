@@ -7,6 +7,7 @@ import select
 import sys
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 _HEAD_CHARACTERS = 16_000  # where start-up warnings stand
@@ -24,6 +25,7 @@ _BAR_MARKS = re.compile(r"%\||━|\] - (?:ETA|\d+s)")  # far quicker to rule out
 _COMMAND = re.compile(r"\.system\((.*)")
 _ONE_COMMAND = re.compile(r"(?:(?:(?:import |from |#).*)?\n)*get_ipython\(\)\.system\(.*\s*")
 _SEVERAL_PROGRAMS = re.compile(r"[;|&]|sh\b")
+_KILLS = re.compile(r"\b(?:p?kill|killall)\b")
 _ROW_OF_DATA = re.compile(r"^ *(?:Killed|Aborted) *\r?\n(?=\s*\S)", re.M)
 _SIGNAL_WORDS = {
     4: "Illegal instruction (core dumped)",
@@ -102,8 +104,11 @@ class OutputCapture:
         return "\n".join(map(_Excerpt.text, list(excerpts.values())))
 
 
-def with_commands_outcome(printed: str, shell: Any) -> str:
-    """The output of a cell that ran a `!command`, read in the light of how that ended."""
+def with_commands_outcome(printed: str, shell: Any, signals: Sequence[int]) -> str:
+    """The output of a cell that ran a `!command`, read in the light of how that ended.
+
+    `signals` ended the programs that a shell ran.
+    """
     status, source = shell.user_ns.get("_exit_code"), shell.history_manager.input_hist_parsed[-1]
     commands = _COMMAND.findall(source)
     if type(status) is not int or not commands:
@@ -111,7 +116,11 @@ def with_commands_outcome(printed: str, shell: Any) -> str:
     if status == 0 and len(commands) == 1 and not _SEVERAL_PROGRAMS.search(commands[0]):
         return _ROW_OF_DATA.sub("", printed)
     # A terminal would have said that a signal ended it. A cell says nothing.
-    words = _SIGNAL_WORDS.get(-status if status < 0 else status - 128)
+    numbers = [-status if status < 0 else status - 128]
+    # A pipeline's status is its last program's alone. What the cell itself kills is no trouble.
+    if any("|" in command for command in commands) and not _KILLS.search(source):
+        numbers += signals
+    words = next(filter(None, map(_SIGNAL_WORDS.get, numbers)), None)
     return f"{printed}\n{words}\n" if words else printed
 
 

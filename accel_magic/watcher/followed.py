@@ -137,6 +137,7 @@ class Followed:
             ended_at,
             None if ending.signal_name else ending.code,
             ending.signal_name,
+            shell=identity.shell,
         )
 
     def _await_end(self) -> None:

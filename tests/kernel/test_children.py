@@ -36,7 +36,7 @@ def peaks(found):
 
 
 def test_each_child_is_measured_shown_and_redacted(with_cards, tmp_path):
-    kernel = with_cards({})
+    kernel = with_cards({}, SHELL="sh")  # Debian's stays beside its command
     (tmp_path / "private_name.py").write_text(ON_CARD)
     (script,) = children(kernel, "import sys\n!{sys.executable} private_name.py --token SECRET")
     assert script["command"].endswith(" private_name.py") and script["role"] == "program"
@@ -71,6 +71,20 @@ def test_each_child_is_measured_shown_and_redacted(with_cards, tmp_path):
         assert "SIGKILL" in shown and "private_name" not in shown and "sleep" not in shown
     assert "SECRET" not in json.dumps([cell["processes"] for cell in kernel.history()])
     kernel.run("server.kill(); pool.terminate()")
+
+
+def test_a_death_early_in_a_pipeline_is_explained(start_kernel, tmp_path):
+    kernel = start_kernel(SHELL="bash").load()  # which says nothing of it
+    # The shell is held back, since older Linux shows the signal only until that has collected it.
+    (tmp_path / "train.py").write_text(
+        "import os, signal, time\ntime.sleep(0.8); shell = os.getppid()\n"
+        "os.kill(shell, signal.SIGSTOP)\n"
+        "if os.fork(): os.kill(os.getpid(), signal.SIGKILL)\n"
+        "time.sleep(0.3); os.kill(shell, signal.SIGCONT)"
+    )
+    cell = kernel.run("import sys\n!{sys.executable} train.py 2>&1 | tee log.txt")
+    assert (cell.stdout, cell.codes) == ("", ["process-died"])
+    assert kernel.run("!yes | (sleep 0.5; head -1)").codes == []
 
 
 def test_the_guard_covers_reused_pools_and_leaves_them_usable(kernel, tmp_path):

@@ -28,6 +28,7 @@ _INHERITED_BUT_UNWANTED = (
     "CUDA_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
     "JPY_SESSION_NAME",
+    "SHELL",  # which runs a `!command`
 )
 
 

@@ -11,7 +11,7 @@ from accel_magic.diagnose.children.copies import roles_told
 from accel_magic.model.children import Child, count
 from accel_magic.model.ranks import RankEnd
 from accel_magic.model.units import MIB
-from accel_magic.monitor.children import with_command_code, with_ranks, with_roles
+from accel_magic.monitor.children import with_command_code, with_ranks, with_roles, without_shells
 from accel_magic.render.children import cell_rows
 from accel_magic.watcher.children import MOST_APART, fold
 from accel_magic.watcher.ending import Ending, of_zombie
@@ -144,6 +144,27 @@ def test_ipythons_code_goes_only_to_a_lone_command(code, ending):
     (found,) = with_command_code([one], code)
     assert (found.exit_status, found.signal) == ending
     assert with_command_code([one, other], code) == [one, other]
+
+
+@pytest.mark.parametrize(
+    ("status", "endings", "left"),
+    [
+        (0, [0, "SIGKILL"], [0, "SIGKILL"]),
+        (3, [3], [3]),
+        (137, ["SIGKILL"], ["SIGKILL"]),
+        (137, [None], ["SIGKILL"]),
+        (137, [None, None], [137, None, None]),
+        (1, [None], [1, None]),  # as of `train; false`
+        (127, [0], [127, 0]),
+        (0, [], [0]),
+    ],
+)
+def test_a_shell_is_listed_only_where_it_adds_something(status, endings, left):
+    listed = [child(1, 1, shell=True, exit_status=status)]
+    for pid, ending in enumerate(endings, 2):
+        how = {"signal" if isinstance(ending, str) else "exit_status": ending}
+        listed.append(child(pid, parent_pid=1, **{"exit_status": None} | how))
+    assert [each.signal or each.exit_status for each in without_shells(listed)] == left
 
 
 def test_a_launcher_numbers_its_forks_and_fills_in_their_endings():
