@@ -22,7 +22,14 @@ from accel_magic.model.units import MIB, format_bytes, parse_size
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.program.pauses import from_signal_handler
 from accel_magic.program.stacks import Call, is_library, other_threads, stack_of
-from accel_magic.shell.guard_stop import Stop, StoppedByGuard, stop_threads
+from accel_magic.shell.guard_stop import (
+    DELAY_S,
+    MOST_DELAYS,
+    Stop,
+    StoppedByGuard,
+    is_delicate,
+    stop_threads,
+)
 from accel_magic.watcher import protocol
 
 if sys.platform == "win32":
@@ -30,6 +37,7 @@ if sys.platform == "win32":
 else:
     _SIGNAL = signal.SIGURG  # ignored by default, so one that comes late does no harm
 _TIMEOUT_S = 1.0
+_MOST_REPEATS = 50
 _MARGIN_BYTES = 32 * MIB
 _CLEAN_UP_BYTES = 256 * MIB  # for a `finally` that saves a checkpoint
 _USAGE = "Give on, off, a size such as 12GiB, or a share of the limit such as 90%"
@@ -69,6 +77,7 @@ class Guard:
         self._cell = _CellStart((), 0, None)
         self._event: protocol.GuardEvent | None = None
         self._stop: Stop | None = None
+        self._signals = self._delays = 0  # all that were handled, and those put off in a row
         monitor.watcher.on_guard_event = self._simulate_signal
 
     def set(self, setting: protocol.SetGuard | None) -> None:
@@ -105,6 +114,7 @@ class Guard:
         return f"The guard is on: it interrupts a cell before {where}."
 
     def begin_cell(self) -> None:
+        self._delays = 0
         if self._replaced is not None:
             self._cell = _CellStart(other_threads(), time.thread_time(), _current_task())
 
@@ -138,12 +148,39 @@ class Guard:
         if signal.getsignal(_SIGNAL) == self._on_signal:
             _thread.interrupt_main(_SIGNAL)
 
+    def _delayed(self) -> bool:
+        """Whether the signal will come again in a moment."""
+
+        def signal_again() -> None:
+            # This thread runs as the cell's lets go of the GIL. A signal that comes just before a
+            # wait does not end it, so one may not be enough.
+            for _ in range(_MOST_REPEATS):
+                time.sleep(DELAY_S)
+                if self._signals != handled:
+                    return
+                if sys.platform == "win32":
+                    self._simulate_signal()
+                else:
+                    signal.pthread_kill(cells_thread, _SIGNAL)
+
+        cells_thread, handled = threading.get_ident(), self._signals
+        self._delays += 1
+        with contextlib.suppress(RuntimeError):  # no more threads
+            if self._delays <= MOST_DELAYS:
+                _thread.start_new_thread(signal_again, ())  # `threading` takes locks
+                return True
+        return False
+
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self._signals += 1
         running, cell = self._monitor.running, self._cell
         codes = [entry.f_code for entry, _ in traceback.walk_stack(frame)] if frame else []
         awaiting = cell.is_suspended() and all(code.co_name != "run_cell_async" for code in codes)
         if running is None or not (awaiting or _in_users_code(codes)):
             return
+        if is_delicate(codes) and self._delayed():
+            return
+        self._delays = 0
         events = [
             event for event in self._monitor.watcher.guard_events() if event.cell == running.serial
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Iterable
@@ -13,7 +14,14 @@ from typing import Any
 
 from accel_magic.program.holders.roots import linked
 from accel_magic.program.pauses import is_traced
-from accel_magic.program.stacks import Call, is_library
+from accel_magic.program.stacks import Call, is_library, stack_of
+
+MOST_DELAYS, DELAY_S = 4, 0.002  # any of these steps may also be a long wait
+# An exception within one of these can leave a lock taken, or a living thread marked as ended.
+_DELICATE = frozenset(
+    {"__enter__", "__exit__", "acquire", "release", "is_alive", "notify", "_is_owned"}
+    | {"_release_save", "_acquire_restore", "_acquireLock", "_releaseLock"}
+)
 
 
 class StoppedByGuard(BaseException):
@@ -144,9 +152,22 @@ class Stop:
         return trace
 
 
+def is_delicate(codes: Iterable[CodeType]) -> bool:
+    """Whether that stack is amid a library's locking.
+
+    Each flush of a cell's output locks an event, for which the kernel's output thread would wait
+    for ever.
+    """
+    return any(code.co_name in _DELICATE and is_library(code) for code in codes)
+
+
 def stop_threads(threads: Iterable[int]) -> None:
     """Each gets the exception at its next bytecode."""
     for thread in threads:
+        for _ in range(MOST_DELAYS):
+            if not is_delicate(code for code, _ in stack_of(thread)):
+                break
+            time.sleep(DELAY_S)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(thread), ctypes.py_object(StoppedByGuard)
         )

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from tests.support.cards import GIB, MIB
@@ -85,6 +87,31 @@ def test_the_guard_stops_the_cells_own_child_only(kernel, tmp_path, run):
     wait_until(lambda: kernel.devices()["host"]["kernel_bytes"] < 300 * MIB)  # a kill takes time
     assert kernel.evaluate("earlier.poll()") is None and not (tmp_path / "finished").exists()
     kernel.run("earlier.kill()")
+
+
+SIGNAL_WITHIN = """
+import signal, sys, time
+from accel_magic.monitor.monitor import Monitor
+from accel_magic.watcher.protocol import GuardEvent
+def flush_with_a_signal_in(function):
+    monitor = Monitor.loaded
+    events = [[GuardEvent(monitor.running.serial, 1 << 30, 1 << 30, 1.0, 0)]]
+    monitor.watcher.guard_events = lambda: events.pop() if events else []
+    def profile(frame, event, argument):
+        if event == "c_return" and frame.f_code.co_name == function:
+            sys.setprofile(None); signal.raise_signal(signal.SIGURG)
+    sys.setprofile(profile); sys.stdout.flush(); time.sleep(20)
+"""
+
+
+@pytest.mark.one_stack
+def test_a_stop_amid_a_flush_leaves_the_kernel_able_to_print(kernel):
+    kernel.run(SIGNAL_WITHIN + "%accel guard on")
+    waits = "_wait_for_tstate_lock" if sys.version_info < (3, 13) else "is_alive"
+    for function in ("__enter__", waits):
+        cell = kernel.execute(f"flush_with_a_signal_in({function!r})")
+        assert cell.reply["ename"] == "StoppedByGuard"
+        assert kernel.run("print(sys.stdout.pub_thread.thread.is_alive())").stdout == "True\n"
 
 
 @pytest.mark.one_stack
