@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import psutil
 
+from accel_magic.devices.file_locks import holders_of
 from accel_magic.devices.procfs import names_in, read_text
-from accel_magic.model.stall import Usage
+from accel_magic.model.stall import LockFile, Usage
 
 if sys.platform == "darwin":
     from accel_magic.devices import macos
@@ -24,7 +25,10 @@ _Socket = tuple[object, object]  # its own address, and its peer's if it has one
 
 
 def read_usage(
-    kernel: psutil.Process, children: Sequence[psutil.Process], closely: bool
+    kernel: psutil.Process,
+    children: Sequence[psutil.Process],
+    closely: bool,
+    lock: LockFile | None = None,
 ) -> Usage | None:
     """None where a counter is missing, or a process just ended."""
     try:
@@ -36,6 +40,8 @@ def read_usage(
             sum(_io_bytes(child, "_bytes", "_chars") for child in living),
             frozenset(child.pid for child in living),
         )
+        if lock:
+            usage = usage._replace(holders=holders_of(lock, kernel.pid, usage.children))
         return _with_details(usage, kernel, living) if closely else usage
     except (psutil.Error, OSError, AttributeError, ValueError, RuntimeError):
         return None
@@ -59,6 +65,7 @@ def _with_details(usage: Usage, kernel: psutil.Process, living: list[psutil.Proc
     commands = [" ".join(child.cmdline()) for child in living]
     resting = {_rests(child) for child in living}
     places = [read_text(f"/proc/{child.pid}/wchan") for child in living]
+    threads = set().union(*map(_places, living))
     inherited = _sockets(kernel) if living else set()  # a fork has copies of these
     sockets = set().union(*map(_sockets, living)) - inherited
     ends = {own for own, _ in sockets | inherited}
@@ -70,12 +77,17 @@ def _with_details(usage: Usage, kernel: psutil.Process, living: list[psutil.Proc
         reaches_out=any(peer and peer not in ends for _, peer in sockets),
         polling=any(name in place for place in places for name in _POLLING_IN),
         on_lock="futex" in read_text(f"/proc/{kernel.pid}/wchan"),
+        writing=any("pipe_w" in place for place in threads) if threads else None,
     )
 
 
-def _rests(process: psutil.Process) -> bool | None:
+def _places(process: psutil.Process) -> set[str]:
     tasks = f"/proc/{process.pid}/task"
-    places = {read_text(f"{tasks}/{task}/wchan") for task in names_in(tasks)} - {"", "0"}
+    return {read_text(f"{tasks}/{task}/wchan") for task in names_in(tasks)} - {"", "0"}
+
+
+def _rests(process: psutil.Process) -> bool | None:
+    places = _places(process)
     if any(name in place for place in places for name in _RESTING_IN):
         return True
     if process.status() in (psutil.STATUS_DISK_SLEEP, psutil.STATUS_RUNNING) and places:

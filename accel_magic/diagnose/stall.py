@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from accel_magic.diagnose.findings import Finding, known
 from accel_magic.model.diagnosis import Location
 from accel_magic.model.readings import HOST
-from accel_magic.model.stall import Paused, Usage, Wait, WaitKind
+from accel_magic.model.stall import FILE_LOCKS, Paused, Usage, Wait, WaitKind
 from accel_magic.model.timeline import Lane, Line
 from accel_magic.model.units import format_bytes
 
@@ -22,7 +22,10 @@ _FOR: dict[WaitKind, str] = {
     "empty-queue": "an item from an empty queue",
     "full-queue": "room in a full queue",
     "unfinished-queue": "a queue's items to be marked as done",
+    "pipe": "the other end of a `Pipe`",
     "lock": "a lock",
+    "file-lock": "a lock on a file",
+    "build-lock": "another build of a PyTorch extension",
     "event": "an event, a condition or a barrier",
     "thread": "a thread to end",
     "process": "a process to end",
@@ -31,6 +34,7 @@ _FOR: dict[WaitKind, str] = {
     "collective": "the other ranks, in a collective",
 }
 _CALL_IT = "call the function yourself, with no pool, to see its error or where it stops"
+_END_MARKER = "put one `None` on that for each reader, and have each leave its loop at `None`"
 _SAME_CALLS = (
     "have every rank make the same collective calls in the same order: none under"
     " `if rank == 0`, and as many batches on each"
@@ -48,12 +52,7 @@ _FIXES: dict[WaitKind, tuple[str, ...]] = {
         "if it runs that way, a worker probably got a copy of a lock that was held: open files,"
         " connections and locks in `__getitem__` or a `worker_init_fn`, not in `__init__`",
     ),
-    "pool": (
-        "use `concurrent.futures.ProcessPoolExecutor` and its `map`: it raises an error when a"
-        " worker dies, where a `Pool` waits for ever",
-        "if a worker was killed for memory, use fewer workers, or give each less at a time",
-        _CALL_IT,
-    ),
+    "pool": ("if a worker was killed for memory, use fewer workers, or give each less at a time",),
     "futures": (_CALL_IT,),
     "joblib": (
         "pass `n_jobs=1`: the work then runs in this process, where you see where it stops",
@@ -68,7 +67,12 @@ _FIXES: dict[WaitKind, tuple[str, ...]] = {
         "or make the queue with no `maxsize`",
     ),
     "unfinished-queue": (
-        "have a running consumer call `task_done()` for every item that it gets, in a `finally`",
+        "start the consumer before this line, and have it handle each item in a `try`, with an"
+        " `except` that prints the error and a `finally` that calls `task_done()`",
+    ),
+    "pipe": (
+        "`close()` this kernel's copy of the worker's end just after `start()`: `recv` then raises"
+        " `EOFError` if the worker ends without sending",
     ),
     "lock": (
         "make the lock anew, and take it only by `with`, which releases it after an error too",
@@ -79,13 +83,13 @@ _FIXES: dict[WaitKind, tuple[str, ...]] = {
         "check that what should signal it starts before this line, and signals it in a `finally`",
     ),
     "thread": (
-        "end that thread's own wait before you `join` it: put an end marker on its queue, set its"
-        " event, or release its lock",
+        "end that thread's own wait before you `join` it. If it reads a queue, " + _END_MARKER,
+        "if it waits for an event or a lock, set or release that first",
     ),
     "process": (
         "`get` any results that it puts on a queue before you `join`: it cannot end until they"
         " are read",
-        "if it reads from a queue, put an end marker on that first",
+        "end its own wait before you `join` it. If it reads a queue, " + _END_MARKER,
         "call its function yourself, with no process, to see where it stops",
     ),
     "ranks": (
@@ -108,6 +112,14 @@ _STUCK_TASK = (
     "end the task's own wait: tasks must not wait for others of the same pool, nor for a lock"
     " that this cell holds"
 )
+# An executor's `map` is lazy: without `list`, the error is never raised.
+_WITH_EXECUTOR = {
+    "starmap": "`list(pool.map(function, *zip(*items)))`",
+    "apply": "`pool.submit(function, *args).result()`",
+    **dict.fromkeys(
+        ("get", "wait", "join"), "`pool.submit(function, *args)` and each task's `result()`"
+    ),
+}
 _POOLS = ("pool", "futures", "joblib")
 _IN_C = ("rendezvous", "collective")  # these do not return for an interrupt
 
@@ -116,7 +128,7 @@ def stalled(wait: Wait, waited_s: float, usage: Usage, lanes: Sequence[Lane]) ->
     cards = [lane for lane in lanes if lane.id != HOST and lane.latest.kernel_bytes]
     card = max(cards, key=lambda lane: lane.latest.kernel_bytes or 0, default=None)
     first, *others = _fixes(wait, usage)
-    stop = "restart the kernel" if wait.kind in _IN_C else "interrupt the cell"
+    stop = "restart the kernel" if _needs_restart(wait, usage) else "interrupt the cell"
     return Finding(
         CODE,
         f"this cell is waiting for {_FOR[wait.kind]}, and nothing is working",
@@ -125,6 +137,7 @@ def stalled(wait: Wait, waited_s: float, usage: Usage, lanes: Sequence[Lane]) ->
         facts=known(
             waited_s=round(waited_s),
             child_processes=usage.workers,
+            lock_file=wait.file and wait.file.path,
             device=card and card.id,
             held_bytes=card and card.latest.kernel_bytes,
         ),
@@ -159,24 +172,84 @@ def all_paused(paused: Paused, line: Line | None) -> Finding:
     )
 
 
+def _needs_restart(wait: Wait, usage: Usage) -> bool:
+    # PyTorch does not build an extension that this process has asked for once already.
+    held_here = any(holder.kind == "kernel" for holder in usage.holders or ())
+    return wait.kind in (*_IN_C, "build-lock") or held_here
+
+
 def _fixes(wait: Wait, usage: Usage) -> tuple[str, ...]:
+    if wait.kind in FILE_LOCKS:
+        return (_free_the_file(wait, usage),)
+    if wait.kind == "pipe" and wait.call.startswith("send"):
+        return ("start what reads the other end before this line: a pipe holds only a little",)
+    if wait.kind == "pipe" and (usage.workers or wait.threads) and not usage.died:
+        return "have the other end `send` an answer for every `recv` here", *_FIXES["pipe"]
+    if wait.kind == "process" and usage.writing is False:
+        return _FIXES["process"][1:]
     if wait.kind in _POOLS and wait.threads and not usage.workers:
         return _STUCK_TASK, _CALL_IT
     if wait.kind == "pool" and not usage.workers:
         return (_CALL_IT,)
-    if wait.kind == "pool" and usage.afresh:
-        return _FROM_A_FILE, *_FIXES["pool"]
+    if wait.kind == "pool":
+        return tuple(_pool_fixes(wait, usage))
     return _FIXES[wait.kind]
+
+
+def _pool_fixes(wait: Wait, usage: Usage) -> Iterator[str]:
+    signal = usage.died and usage.died.signal
+    if usage.afresh and not signal:
+        yield _FROM_A_FILE
+    call = _WITH_EXECUTOR.get(wait.call, "`list(pool.map(function, items))`")
+    yield (
+        f"make the pool a `concurrent.futures.ProcessPoolExecutor`, and use {call}: that raises an"
+        " error when a worker dies, where a `Pool` waits for ever"
+    )
+    if signal == "SIGKILL" or not usage.died:
+        yield from _FIXES["pool"]
+    if not signal:  # or it would end the kernel too
+        yield _CALL_IT
+
+
+def _free_the_file(wait: Wait, usage: Usage) -> str:
+    holders = usage.holders or ()
+    if wait.file and wait.file.is_marker:
+        return (
+            f"run `import os; os.remove({wait.file.path!r})`, and this cell again. Not if another"
+            " container shares that folder, and is building there"
+        )
+    if any(holder.kind == "kernel" for holder in holders):
+        return (
+            "release this lock before you take it again: take it by `with`, or close the file that"
+            " you gave to `flock`"
+        )
+    pids = " ".join(str(holder.pid) for holder in holders)
+    if all(holder.kind == "stopped" for holder in holders):
+        return f"let its holder go on with `!kill -CONT {pids}`, or end it with `!kill -9 {pids}`"
+    return f"end its holder with `!kill -9 {pids}`. Deleting the file is not needed"
+
+
+def _about_the_file(path: str, usage: Usage) -> Iterator[str]:
+    if not usage.holders:
+        yield f"No process here has {path} open: a build that was killed leaves that file behind."
+    for holder in (usage.holders or ())[:_MOST_THREADS]:
+        who = {"kernel": "This kernel", "child": f"Its child process {holder.pid}"}
+        yield f"{who.get(holder.kind, f'Process {holder.pid}, which is suspended,')} holds {path}."
 
 
 def _findings(wait: Wait, waited_s: float, usage: Usage) -> Iterator[str]:
     children = f"its {usage.workers} child process" + "es" * (usage.workers > 1)
     who = f"this kernel and {children} have" if usage.workers else "this kernel has"
     yield f"For {waited_s:.0f} s or more, {who} done no work."
+    if wait.file:
+        yield from _about_the_file(wait.file.path, usage)
+    elif died := usage.died:
+        how = died.signal or f"exit status {died.exit_status}"
+        yield f"A process that worked for this cell has ended with {how}."
     for line in wait.threads[:_MOST_THREADS]:
         yield f"Another thread is waiting too, at {Location(*line)}."
-    if wait.kind.endswith(("queue", "event")) and not (wait.threads or usage.workers):
-        yield "No other thread of yours is running, and no child process."
+    if wait.kind.endswith(("queue", "event", "pipe")) and not (wait.threads or usage.workers):
+        yield "No other thread of yours could end the wait, and no child process."
     if usage.resting is None:
         yield "On this system, a child process that only sleeps looks the same."
 

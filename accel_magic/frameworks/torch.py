@@ -231,6 +231,7 @@ FRAMEWORK = Framework(
             ),
             # After an interrupt, ranks that are stuck get 30 s to end.
             "torch.distributed.elastic.agent.server.local_elastic_agent:_shutdown": ("ranks", ()),
+            "torch.utils.file_baton:wait": ("build-lock", ()),
         },
     ),
     can_fit=True,

@@ -1,7 +1,9 @@
 """What a cell waits for, and whether anything is working meanwhile."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from accel_magic.model.children import Child
 from accel_magic.model.timeline import Line
 
 WaitKind = Literal[
@@ -12,7 +14,10 @@ WaitKind = Literal[
     "empty-queue",
     "full-queue",
     "unfinished-queue",
+    "pipe",
     "lock",
+    "file-lock",
+    "build-lock",  # the marker of an extension that is being compiled
     "event",
     "thread",
     "process",
@@ -20,6 +25,19 @@ WaitKind = Literal[
     "rendezvous",
     "collective",
 ]
+FILE_LOCKS = ("file-lock", "build-lock")
+
+
+class LockFile(NamedTuple):
+    path: str
+    is_marker: bool = False  # it locks by existing, so it can outlast the process that made it
+
+
+class LockHolder(NamedTuple):
+    """A process that holds a lock file. A stopped one may be anybody's."""
+
+    pid: int
+    kind: Literal["kernel", "child", "stopped", "other"]
 
 
 class Wait(NamedTuple):
@@ -30,6 +48,8 @@ class Wait(NamedTuple):
     caller: Line | None = None  # the cell's own, where `line` is a helper's
     guessed: bool = False  # from the line's text, as a lock that is written in C has no frame
     threads: tuple[Line, ...] = ()  # where the user's other threads are waiting too
+    call: str = ""  # the library's function that the user called, such as "starmap"
+    file: LockFile | None = None
 
 
 class Paused(NamedTuple):
@@ -55,3 +75,6 @@ class Usage(NamedTuple):
     reaches_out: bool = False  # and to a process that is not the kernel's
     polling: bool = False  # one waits as a server does, perhaps on a socket of the kernel's
     on_lock: bool = False  # the kernel's main thread is known to wait for one
+    writing: bool | None = None  # a child waits for room in a pipe
+    holders: Sequence[LockHolder] | None = None  # of the lock file that was asked about
+    died: Child | None = None  # the first of the cell's workers that failed

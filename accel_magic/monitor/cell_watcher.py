@@ -108,6 +108,7 @@ class CellWatcher:
             seen = sample_of(stack, self._looks.answers) if self._judges_speed(seconds) else None
             snapshot = self._snapshot(seconds, seen if isinstance(seen, StackSample) else None)
             wait = wait_of(cell.thread, stack, line, caller, self._line_on) if line else None
+            wait = self._looks.with_file(stack, wait)
             cluster = self._monitor.cluster
             paused = cluster.paused() if cluster and waits_for_cluster(stack) else None
             self._observe(snapshot._replace(wait=wait, paused=paused))

@@ -16,6 +16,7 @@ import time
 from accel_magic.blackbox.record import holder_entry
 from accel_magic.frameworks import feeders, imported_names
 from accel_magic.model.snapshot import Count
+from accel_magic.model.stall import FILE_LOCKS, LockFile, Wait
 from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.running import Running
 from accel_magic.monitor.who import holders
@@ -23,6 +24,7 @@ from accel_magic.probes.mounts import SlowMounts
 from accel_magic.program import pauses
 from accel_magic.program.activity import Answer, Question
 from accel_magic.program.answers import answer
+from accel_magic.program.blocked import polled_file
 from accel_magic.program.frames import Frames
 from accel_magic.program.holders.roots import Roots, names_on_other_threads, running_roots
 from accel_magic.program.source import line_at
@@ -42,6 +44,7 @@ class Looks:
     def __init__(self, monitor: Monitor, cell: Running, roots: Roots) -> None:
         self.count: Count | None = None
         self.answers: dict[Question, Answer] = {}
+        self._lock_file: LockFile | None = None
         self._monitor = monitor
         self._cell = cell
         self._roots = roots
@@ -68,6 +71,20 @@ class Looks:
         wanted = (self._count_wanted or self._question or imported) and self._possible
         if wanted and pauses.has_room(stack) and pauses.at_next_pause(self._look) and question:
             self._tries[question] += 1
+
+    def with_file(self, stack: Stack, wait: Wait | None) -> Wait | None:
+        """From our own thread: a wait that polls a lock file gets the file, from the last look."""
+        if wait is None or wait.file or wait.kind not in FILE_LOCKS:
+            self._lock_file = None
+            return wait
+        if self._possible and pauses.has_room(stack):
+            # An extension is mostly built as its module is imported.
+            pauses.at_next_pause(self._find_lock_file, amid_import=True)
+        return wait._replace(file=self._lock_file)
+
+    def _find_lock_file(self, frames: Frames) -> None:
+        with pauses.if_readable():
+            self._lock_file = polled_file(frames)
 
     def count_holders(self, frames: Frames = ()) -> None:
         """On the cell's thread. `frames` are its own, unless the cell has ended."""

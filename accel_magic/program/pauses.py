@@ -26,15 +26,16 @@ from accel_magic.program.stacks import Stack
 
 # A debugger's callback may write a frame's variables back, compilers and tracers would record what
 # we do, and amid an import a library's objects are half made.
-_NO_PAUSE_IN = re.compile(
-    r"[\\/]bdb\.py|<frozen importlib|[\\/]torch[\\/](?:_dynamo|jit|fx|_?export|onnx)[\\/]"
-)
+_TRACING = re.compile(r"[\\/]bdb\.py|[\\/]torch[\\/](?:_dynamo|jit|fx|_?export|onnx)[\\/]")
+_TRACING_OR_IMPORTING = re.compile(f"{_TRACING.pattern}|<frozen importlib")
 _FRAMES_NEEDED = 100
 _TRACERS: list[Callable[[], object]] = [sys.gettrace, sys.getprofile]
 if sys.version_info >= (3, 12):
     _TOOLS = (sys.monitoring.DEBUGGER_ID, sys.monitoring.PROFILER_ID)
     _TRACERS += [functools.partial(sys.monitoring.get_tool, tool) for tool in _TOOLS]
-_requests: collections.deque[tuple[int, Callable[[Frames], None]]] = collections.deque()
+_requests: collections.deque[tuple[int, Callable[[Frames], None], re.Pattern[str]]] = (
+    collections.deque()
+)
 
 
 def has_room(stack: Stack) -> bool:
@@ -47,12 +48,12 @@ def is_traced() -> bool:
     return any(tracer() for tracer in _TRACERS)
 
 
-def at_next_pause(function: Callable[[Frames], None]) -> bool:
+def at_next_pause(function: Callable[[Frames], None], *, amid_import: bool = False) -> bool:
     """Asks for one call, with the frames that stand still for it. Where that is unsafe, there is
     none. False while an earlier request waits."""
     if _requests:
         return False
-    _requests.append((os.getpid(), function))
+    _requests.append((os.getpid(), function, _TRACING if amid_import else _TRACING_OR_IMPORTING))
     if _add_pending_call(_IS_TRUE, _PENDING):
         _requests.clear()
     return True
@@ -75,11 +76,11 @@ def _serve() -> None:
     if not _requests:
         return
     try:
-        pid, function = _requests.popleft()
+        pid, function, no_pause_in = _requests.popleft()
         # No Python function may be called until we know that `torch.compile` is not listening.
         frames: list[FrameType] = []
         frame = sys._getframe().f_back
-        while frame is not None and not _NO_PAUSE_IN.search(frame.f_code.co_filename):
+        while frame is not None and not no_pause_in.search(frame.f_code.co_filename):
             frames.append(frame)
             frame = frame.f_back
         if frame is None and pid == os.getpid():

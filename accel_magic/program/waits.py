@@ -1,4 +1,4 @@
-"""Tells from stacks alone what a cell is waiting for. Safe on any thread."""
+"""Tells from stacks what a cell is waiting for. Safe on any thread."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType
 
 from accel_magic.frameworks.stack_signs import POLLS_IN, WAITS_BLOCK_IN, WAITS_FOR
-from accel_magic.model.stall import Wait, WaitKind
+from accel_magic.model.stall import FILE_LOCKS, Wait, WaitKind
 from accel_magic.model.timeline import Line
+from accel_magic.program.blocked import on_locked_file, on_private_pipe
 from accel_magic.program.source import line_at
 from accel_magic.program.stacks import (
     Stack,
@@ -52,6 +54,8 @@ _PRIMITIVES: dict[str, WaitKind] = {
     "multiprocessing.queues:get": "empty-queue",
     "multiprocessing.queues:put": "full-queue",
     "multiprocessing.queues:join": "unfinished-queue",
+    "multiprocessing.connection:recv": "pipe",
+    "multiprocessing.connection:send": "pipe",
     "multiprocessing.process:join": "process",
     "multiprocessing.synchronize:__enter__": "lock",
     "multiprocessing.synchronize:wait": "event",
@@ -59,6 +63,9 @@ _PRIMITIVES: dict[str, WaitKind] = {
     "threading:wait": "event",
     "threading:join": "thread",
 }
+# Their other end may be another program, which is checked only for the main thread.
+_MAY_LEAD_OUTSIDE = ("pipe", *FILE_LOCKS)
+_ONLY_SLEEPING = {"time", "sleep", "print", "datetime", "now", "strftime", "ctime"}
 _NEEDS_NO_THREAD = ("loader", "ranks", "rendezvous", "collective")
 # Threads that end no wait of the user's.
 _HOUSEKEEPING = (
@@ -70,6 +77,7 @@ _HOUSEKEEPING = (
 _HISTORY = "IPython.core.history:"
 _WRAP_THREADS = ("ipykernel.ipkernel:run_closure", "sentry_sdk.integrations.threading")
 _POOL_THREADS = ("concurrent.futures.thread:_worker", "multiprocessing.pool:worker")
+_LOCKS_FILE = re.compile(r"\b(?:flock|lockf)\(")
 _TAKES_LOCK = r"(?:with [\w.]+(?:, *[\w.]+)*:|[\w.]+\.acquire\(\))"
 # The system confirms the cell's own wait. Another thread might be in a call later on its line.
 _NO_OTHER_CALL = r"[^(#]*(?:#.*)?"
@@ -83,21 +91,39 @@ def wait_of(
     locate: Callable[[Stack], Line | None],
 ) -> Wait | None:
     """`line` is the user's deepest on the cell's `stack`, and `locate` finds another thread's."""
-    kind = _kind(stack, line.source, ".*")
-    if kind is None:
+    is_main = thread == threading.main_thread().ident
+    file = on_locked_file() if is_main and _LOCKS_FILE.search(_innermost_line(stack)) else None
+    kind = "file-lock" if file else _kind(stack, line.source, ".*")
+    if kind is None or (kind == "pipe" and not (is_main and on_private_pipe())):
         return None
-    waiting = set()
+    waiting, kinds, has_sleeper = set(), {kind}, False
     others = set() if kind in _NEEDS_NO_THREAD else set(other_threads()) - {thread}
     for other in filter(None, map(stack_of, others)):
         if any(_name(code).startswith(_HISTORY) for code, _ in other):
             continue  # its decorator's frame can pass for the user's
         if own := locate(other):
-            if _kind(other, own.source, _NO_OTHER_CALL) is None or _is_timed(other):
+            if _only_sleeps(other):
+                has_sleeper = True
+                continue
+            theirs = _kind(other, own.source, _NO_OTHER_CALL)
+            if theirs is None or theirs in _MAY_LEAD_OUTSIDE or _is_timed(other):
                 return None
             waiting.add(own)
+            kinds.add(theirs)
         elif not _is_at_rest(other):
             return None
-    return Wait(kind, line, caller, not is_library(stack[-1][0]), tuple(sorted(waiting, key=str)))
+    if has_sleeper and "thread" in kinds:  # its end may be what is waited for
+        return None
+    called = _library_calls(stack)
+    return Wait(
+        kind,
+        line,
+        caller,
+        guessed=kind == "lock" and not called,
+        threads=tuple(sorted(waiting, key=str)),
+        call=called[0].partition(":")[2] if called else "",
+        file=file,
+    )
 
 
 def waits_for_cluster(stack: Stack) -> bool:
@@ -108,8 +134,9 @@ def _kind(stack: Stack, source: str, after_lock: str) -> WaitKind | None:
     innermost = stack[-1][0]
     if not is_library(innermost):
         return "lock" if re.fullmatch(_TAKES_LOCK + after_lock, source) else None
-    own = max((n for n, (code, _) in enumerate(stack) if not is_library(code)), default=-1)
-    names = [_name(code) for code, _ in stack[own + 1 :]]
+    names = _library_calls(stack)
+    if any(name.startswith("filelock") and name.endswith(":acquire") for name in names):
+        return "file-lock"
     if loop := next((POLLS_IN[name] for name in names if name in POLLS_IN), None):
         return None if any(name.endswith(loop[1]) for name in names) else loop[0]
     if not names[-1].startswith(_BLOCKS_IN):
@@ -124,6 +151,24 @@ def _kind(stack: Stack, source: str, after_lock: str) -> WaitKind | None:
     if kind == "event" and (_is_timed(stack) or re.search(r"\.wait\((?!\)|None)", source)):
         return None
     return kind
+
+
+def _library_calls(stack: Stack) -> list[str]:
+    """Those beneath the user's deepest line."""
+    own = max((n for n, (code, _) in enumerate(stack) if not is_library(code)), default=-1)
+    return [_name(code) for code, _ in stack[own + 1 :]]
+
+
+def _only_sleeps(stack: Stack) -> bool:
+    """Whether a thread's one function, such as a heartbeat, can reach no lock, queue or event."""
+    codes = [c for c, _ in stack if not _name(c).startswith(("threading:", *_WRAP_THREADS))]
+    return len(codes) == 1 and not (
+        set(codes[0].co_names) - _ONLY_SLEEPING
+        or codes[0].co_argcount + codes[0].co_kwonlyargcount
+        or codes[0].co_flags & (CO_VARARGS | CO_VARKEYWORDS)
+        or codes[0].co_freevars
+        or any(isinstance(constant, CodeType) for constant in codes[0].co_consts)
+    )
 
 
 def _is_at_rest(stack: Stack) -> bool:

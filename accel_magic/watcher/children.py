@@ -21,6 +21,7 @@ MOST_APART = 48  # records in a cell; the others are folded
 _MOST_AWAITED = 64
 _MOST_READ_OFTEN = 16
 _MOVING_S = 0.5
+_WORKERS = (None, "pool")
 _TICK_S = 0.01  # start times are rounded down to it
 _SEARCH_S, _SEARCH_CPU_SHARE = 0.1, 0.01
 
@@ -163,6 +164,13 @@ class ChildWatch:
         """Those that work for the running cell, whoever started them."""
         with self._lock:
             return self._rolls[-1].suspects() if self._rolls else []
+
+    def first_death(self) -> Child | None:
+        """Among the running cell's workers. A pool that is closed ends its own with SIGTERM."""
+        with self._lock:
+            children = self._rolls[-1].children() if self._rolls else ()
+        dead = [c for c in children if c.failed and c.signal != "SIGTERM" and c.role in _WORKERS]
+        return min(dead, key=lambda child: child.ended_at or math.inf, default=None)
 
     def living(self) -> list[Child]:
         """With the peaks of their whole lives, and only the cards that they are on now."""

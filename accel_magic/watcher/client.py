@@ -19,7 +19,7 @@ from accel_magic.log import log_error, log_path
 from accel_magic.model.children import Child
 from accel_magic.model.disks import Survey
 from accel_magic.model.readings import DeviceStatus, Driver
-from accel_magic.model.stall import Usage
+from accel_magic.model.stall import LockFile, Usage
 from accel_magic.watcher import protocol
 from accel_magic.watcher.transport import Receiver, sender_for, unblock
 
@@ -232,8 +232,8 @@ class WatcherClient:
         answer = self._ask(protocol.Replay(seconds, columns, aligned), timeout_s)
         return cast("protocol.Replayed | None", answer)
 
-    def usage(self, closely: bool) -> Usage | None:
-        answer = self._ask(protocol.ReadUsage(closely), _USAGE_TIMEOUT_S)
+    def usage(self, closely: bool, lock: LockFile | None = None) -> Usage | None:
+        answer = self._ask(protocol.ReadUsage(closely, lock), _USAGE_TIMEOUT_S)
         return answer if isinstance(answer, Usage) else None
 
     def _ask(self, question: protocol.Question, timeout_s: float) -> object:

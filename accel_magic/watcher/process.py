@@ -117,9 +117,10 @@ class Watcher:
                 value = self._describe(time.monotonic() + timeout_s)
             case protocol.Replay():
                 value = self.replay(*question)
-            case protocol.ReadUsage(closely):
+            case protocol.ReadUsage(closely, lock):
                 tree = self._host.tree
-                value = read_usage(tree.kernel, tree.children(), closely) or False
+                usage = read_usage(tree.kernel, tree.children(), closely, lock)
+                value = usage._replace(died=self._children.first_death()) if usage else False
             case protocol.ListChildren():
                 value = self._children.living()
             case protocol.ReadDisks():

@@ -12,6 +12,7 @@ from accel_magic.model.children import Child
 from accel_magic.model.disks import Place, Survey
 from accel_magic.model.machine import Machine
 from accel_magic.model.readings import Driver, Sample, Trace
+from accel_magic.model.stall import LockFile
 
 
 class WatcherConfig(NamedTuple):
@@ -175,6 +176,7 @@ class ReadUsage(NamedTuple):
     """Answered with a `Usage`, or False where that is unknown."""
 
     closely: bool
+    lock: LockFile | None = None
 
 
 class ListChildren(NamedTuple):

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.heavy
 
 PLAIN = """
 %config Accel.slow_after = 1.5
+import fcntl
 import http.server, multiprocessing as mp, os, queue, subprocess, threading, time, urllib.request
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 fork, LONG = mp.get_context("fork"), 2.6
@@ -46,6 +47,7 @@ def load(read): list(DataLoader(Rows(read), num_workers=1, multiprocessing_conte
 def join(rank, name):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", f"file://{os.getcwd()}/{name}", rank=rank, world_size=2)
+BUILDS = "from torch.utils.file_baton import FileBaton; FileBaton('lock').wait()"
 def skips_the_barrier(): join(1, "ranks"); stuck()
 """
 # (what it waits for, its code, words of the notice)
@@ -59,12 +61,18 @@ POOLS = [
         "`get`",
     ),
     ("empty-queue", "fork.Queue().get()", "end marker"),
+    ("pipe", "here, there = fork.Pipe(); here.recv()", "`close()`"),
 ]
 THREADS = [
     ("empty-queue", "q = queue.Queue(); started(lambda: 1 / 0); q.get()", "No other thread"),
     ("full-queue", "q = queue.Queue(1); q.put(1); q.put(2)", "consumer"),
     ("lock", "stuck()", "in stuck(): with held:"),
     ("lock", "with held: print(1)", "with held: print(1)"),
+    (
+        "file-lock",
+        "first, second = open('x', 'w'), open('x'); fcntl.flock(first, 2); fcntl.flock(second, 2)",
+        "This kernel holds",
+    ),
     ("event", "threading.Event().wait()", "9.00 GiB on gpu0 at 0%"),
     ("thread", "started(stuck).join()", "Another thread is waiting too"),
     ("joblib", "import joblib\njoblib.Parallel(2, 'threading')([(stuck, [], {})] * 2)", "task's"),
@@ -114,6 +122,8 @@ def with_torch(kernel):
     download = "server, url = serve(); started(server.handle_request); load(lambda _: fetch(url))"
     healthy(kernel, ["load(naps)", download])
     troubled(kernel, [("loader", "load(stuck)", "num_workers=0")])
+    kernel.run("open('lock', 'w').close()\nwith open('op.py', 'w') as f: f.write(BUILDS)")
+    troubled(kernel, [("build-lock", "import op", "os.remove(")])
     kernel.run("rank = started(skips_the_barrier, kind=fork.Process); join(0, 'ranks')")
     rank = psutil.Process(kernel.evaluate("rank.pid"))
     cell = run_until(kernel, "dist.barrier()", rank.kill)

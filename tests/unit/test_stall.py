@@ -1,21 +1,39 @@
 """The watch for stalls, on scripted snapshots."""
 
+import concurrent.futures
+import fcntl
+import multiprocessing.connection
+import operator
+import os
+import re
+import sys
+import threading
+import time
+import traceback
 import typing
 
+import filelock
 import psutil
 import pytest
 
+from accel_magic.devices import file_locks
+from accel_magic.devices.mount_table import Mount
+from accel_magic.devices.procfs import read_text
 from accel_magic.devices.usage import read_usage
 from accel_magic.diagnose.stall import stalled
+from accel_magic.model.children import Child
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import HOST, Sample, Trace
 from accel_magic.model.snapshot import Snapshot
-from accel_magic.model.stall import Usage, Wait, WaitKind
+from accel_magic.model.stall import LockFile, LockHolder, Usage, Wait, WaitKind
 from accel_magic.model.timeline import Lane, Line
 from accel_magic.model.units import GIB
 from accel_magic.monitor.watches.speed import SpeedOptions
 from accel_magic.monitor.watches.stall import StallWatch
+from accel_magic.program import waits
+from accel_magic.program.blocked import on_private_pipe, polled_file
 from accel_magic.program.waits import wait_of
+from tests.support.kernel import wait_until
 
 LINE = Line("In [3]", 2, "for batch in loader:")
 LOADER = Wait("loader", LINE)
@@ -37,7 +55,7 @@ def waiting(seconds, wait=LOADER, utilization=0, held=9 * GIB):
 
 def notices(snapshots, usage=lambda seconds: IDLE, muted=()):
     now = [0]
-    watch = StallWatch(Starved(), lambda: SpeedOptions(30, muted), lambda _: usage(now[0]))
+    watch = StallWatch(Starved(), lambda: SpeedOptions(30, muted), lambda *_: usage(now[0]))
     found = []
     for snapshot in snapshots:
         now[0] = snapshot.seconds
@@ -139,3 +157,134 @@ def test_the_elastic_launcher_waits_by_looking_again_and_again(inside, kind):
     stack = [(code, 1) for code in [compile("", "/home/me/cell.py", "exec"), *calls]]
     wait = wait_of(0, stack, Line("In [1]", 1, "notebook_launcher(f)"), None, lambda _: None)
     assert (wait and wait.kind) == kind
+
+
+FLOCK = Wait("file-lock", LINE, file=LockFile("/cache/model.lock"))
+BUILD = Wait("build-lock", LINE, file=LockFile("/cache/op/lock", is_marker=True))
+HERE, CHILD, STOPPED, OTHER = map(LockHolder, range(4), ("kernel", "child", "stopped", "other"))
+
+
+@pytest.mark.parametrize(
+    ("wait", "facts", "fix"),
+    [
+        (FLOCK, {"holders": [HERE, CHILD]}, "restart the kernel; then release"),
+        (FLOCK, {"holders": [CHILD]}, "`!kill -9 1`"),
+        (FLOCK, {"holders": [STOPPED]}, "`!kill -CONT 2`"),
+        (FLOCK, {"holders": [CHILD], "networked": True}, None),
+        (FLOCK, {"holders": [CHILD], "resting": True}, None),
+        (FLOCK, {"holders": [HERE, OTHER]}, None),
+        (FLOCK, {"holders": None}, None),
+        (BUILD, {"holders": []}, "restart the kernel; then run `import os; os.remove('/cache/op/"),
+        (BUILD, {"holders": [OTHER]}, None),
+        (BUILD, {"holders": None}, None),
+        (Wait("pipe", LINE), {"workers": 0}, "`close()`"),
+        (Wait("pipe", LINE), {}, "`send` an answer"),
+        (Wait("pipe", LINE, call="send"), {}, "start what reads"),
+        (Wait("pipe", LINE), {"polling": True}, None),
+        (Wait("pipe", LINE), {"resting": True}, None),
+        (Wait("process", LINE), {"writing": True}, "`get` any results"),
+        (Wait("process", LINE), {"writing": False}, "leave its loop at `None`"),
+    ],
+)
+def test_the_first_fix_follows_who_is_at_the_other_end(wait, facts, fix):
+    last = notices(waiting(range(40), wait), lambda _: IDLE._replace(**facts))[-1]
+    assert fix in last.fixes[0] if fix else last.code != "stalled"
+
+
+@pytest.mark.parametrize(("call", "items"), [("map", [1, 0]), ("starmap", [(1, 1), (1, 0)])])
+def test_the_call_that_replaces_a_pools_raises_its_workers_error(call, items):
+    fix = stalled(Wait("pool", LINE, call=call), 30, IDLE, []).fixes[0]
+    function = operator.truediv if call == "starmap" else lambda n: 1 / n
+    with concurrent.futures.ThreadPoolExecutor() as pool, pytest.raises(ZeroDivisionError):
+        eval(re.findall("`(.*?)`", fix)[1], {"pool": pool, "function": function, "items": items})
+
+
+def test_a_function_that_crashed_its_worker_is_not_to_be_called_in_the_kernel():
+    usage = IDLE._replace(died=Child(8, "python", signal="SIGSEGV"))
+    found = stalled(Wait("pool", LINE), 30, usage, [])
+    assert len(found.fixes) == 1 and "SIGSEGV" in found.findings[1]
+
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+@linux_only
+def test_a_file_is_held_by_who_has_locked_it_and_a_marker_by_who_has_it_open(tmp_path, monkeypatch):
+    path, me = tmp_path.resolve() / "lock", os.getpid()
+
+    def holders(is_marker, kernel=me, system="ext4"):
+        monkeypatch.setattr(file_locks, "mounts", lambda: [Mount("/", "/", system, ())])
+        return file_locks.holders_of(LockFile(str(path), is_marker), kernel, frozenset())
+
+    with path.open("w") as file:
+        assert (holders(False), holders(True, kernel=0)) == (None, [(me, "other")])
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert holders(False) == [(me, "kernel")]
+    assert (holders(True), holders(True, system="nfs4")) == ([], None)
+
+
+def test_a_look_finds_the_file_that_filelock_keeps_trying(tmp_path, monkeypatch):
+    path, seen = tmp_path.resolve() / "model.lock", []
+
+    def look(_):
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))][::-1]
+        stack = [(frame.f_code, frame.f_lineno) for frame in frames]
+        seen.extend([waits._kind(stack, "", ""), polled_file(frames)])
+        raise KeyboardInterrupt
+
+    with filelock.FileLock(path), monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(time, "sleep", look)
+        filelock.FileLock(path).acquire(timeout=60)
+    assert seen == ["file-lock", LockFile(str(path))]
+
+
+def to_a_server():
+    with multiprocessing.connection.Listener(family="AF_UNIX") as server:
+        return multiprocessing.connection.Client(server.address), server.accept()
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("connect", "private"),
+    [
+        (multiprocessing.Pipe, True),
+        (lambda: multiprocessing.Pipe(False), True),
+        (to_a_server, False),
+    ],
+)
+def test_a_pipe_is_told_from_a_connection_to_a_server(connect, private):
+    (here, there), seen = connect(), []
+
+    def look():
+        try:
+            wait_until(lambda: re.search("pipe_|unix_stream", read_text("/proc/self/wchan")))
+            seen.append(on_private_pipe())
+        finally:
+            there.send(None)
+
+    with here, there:
+        (thread := threading.Thread(target=look)).start()
+        here.recv()
+        thread.join()
+    assert seen == [private]
+
+
+@pytest.mark.parametrize(
+    ("body", "called", "stalls"),
+    [
+        ("def f():\n while True: print('alive'); time.sleep(9)", "acquire", True),
+        ("def f(): time.sleep(9)", "join", False),
+        ("def f():\n with lock: time.sleep(9)", "acquire", False),
+        ("def f(): time.sleep(9); finish()", "acquire", False),
+        ("def f(then): time.sleep(9); then()", "acquire", False),
+        ("def f(): time.sleep(9); (lambda: lock.release())()", "acquire", False),
+    ],
+)
+def test_a_thread_that_can_only_sleep_ends_no_wait(body, called, stalls, monkeypatch):
+    cell = compile(body, "/home/me/cell.py", "exec")
+    inside = cell.replace(co_filename=threading.__file__, co_name=called)
+    other = [(threading.Thread.run.__code__, 1), (cell.co_consts[0], 1)]
+    monkeypatch.setattr(waits, "other_threads", lambda: [1])
+    monkeypatch.setattr(waits, "stack_of", lambda _: other)
+    stack = [(cell, 1), (inside, 1), (threading.Condition.wait.__code__, 1)]
+    assert bool(wait_of(0, stack, LINE, None, lambda _: LINE)) == stalls

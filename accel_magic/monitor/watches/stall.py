@@ -9,7 +9,7 @@ from accel_magic.diagnose.stall import CODE, MOVED_ON, stalled
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.readings import HOST
 from accel_magic.model.snapshot import Snapshot
-from accel_magic.model.stall import Usage, Wait
+from accel_magic.model.stall import FILE_LOCKS, LockFile, Usage, Wait
 from accel_magic.model.timeline import Lane
 from accel_magic.monitor.watches import Notice, Watch
 from accel_magic.monitor.watches.speed import SpeedOptions
@@ -27,7 +27,7 @@ _MISLEADING = ("input-bound", "device-unused")
 class StallWatch:
     """Stands before the watch on speed, since a stalled loader looks like a slow one.
 
-    `usage(closely)` asks the watcher, and is called only once the cell has waited for a while.
+    `usage(closely, lock)` asks the watcher, and is called only once the cell has waited a while.
     """
 
     wants_count = False
@@ -36,7 +36,7 @@ class StallWatch:
         self,
         speed: Watch,
         options: Callable[[], SpeedOptions],
-        usage: Callable[[bool], Usage | None],
+        usage: Callable[[bool, LockFile | None], Usage | None],
     ) -> None:
         self._speed = speed
         self._options = options
@@ -87,14 +87,14 @@ class StallWatch:
                 self._stall = word(stalled(wait, waited_s, self._idle, self._lanes))
 
     def _read(self, wait: Wait, now: float, elapsed: float) -> None:
-        last, self._last = self._last, self._usage(False)
+        last, self._last = self._last, self._usage(False, None)
         if self._last is None:
             if self._stall is None:  # a late answer is no sign of life either
                 self._moved(now)
         elif last and _worked(last, self._last, elapsed):
             self._moved(now)
         elif last:
-            close = self._usage(True)
+            close = self._usage(True, wait.file)
             if close and not _may_go_on(wait, close):
                 self._idle = close
             elif close or self._stall is None:
@@ -130,10 +130,21 @@ def _worked(before: Usage, after: Usage, seconds: float) -> bool:
     )
 
 
+def _is_held_in_vain(wait: Wait, usage: Usage) -> bool:
+    """Whether no process whose work we cannot judge holds the lock file."""
+    if usage.holders is None:
+        return False
+    if wait.kind == "build-lock":
+        return not usage.holders
+    return all(holder.kind != "other" for holder in usage.holders)
+
+
 def _may_go_on(wait: Wait, usage: Usage) -> bool:
     """Whether a child is only asleep, downloading or serving, or the wait is no such thing."""
+    if wait.kind in FILE_LOCKS and not _is_held_in_vain(wait, usage):
+        return True
     # Ranks always listen, and are connected to each other.
     only_outward = wait.kind in ("ranks", "rendezvous", "collective")
     on_network = usage.reaches_out if only_outward else usage.networked
-    serves = wait.kind == "process" and usage.polling
+    serves = wait.kind in ("process", "pipe", "file-lock") and usage.polling
     return bool(usage.resting or on_network or serves or (wait.guessed and not usage.on_lock))
