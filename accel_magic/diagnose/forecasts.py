@@ -7,6 +7,7 @@ import re
 from accel_magic.diagnose.rule import Sign
 from accel_magic.model.diagnosis import Ending, Failure
 
+_QUICK_S = 10  # no fix would repay the time that it takes to read
 _INTERRUPT = re.compile(r"KeyboardInterrupt|\^C")
 _FULL_BAR = re.compile(r"\b100%|\b(\d+)/\1 [\[━]")
 
@@ -14,6 +15,8 @@ _FULL_BAR = re.compile(r"\b100%|\b(\d+)/\1 [\[━]")
 def may_have_come_true(sign: Sign, failure: Failure) -> bool:
     if failure.origin == "exception":  # the warning itself was raised
         return True
+    if sign.foresees == "delay":
+        return failure.ending != "finished" or failure.seconds is None or failure.seconds > _QUICK_S
     ending = _ending(sign, failure)
     return ending in (None, "interrupted") or (ending == "failed" and sign.foresees == "error")
 

@@ -60,7 +60,7 @@ class Sign(NamedTuple):
         False  # it is about a cluster's job, of which the kernel's figures say nothing
     )
     # For a warning of what might happen, which is no news after a run that ended well.
-    foresees: Literal["hang", "error"] | None = None
+    foresees: Literal["hang", "error", "delay"] | None = None
 
 
 class Match(NamedTuple):

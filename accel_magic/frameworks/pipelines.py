@@ -30,6 +30,10 @@ def tf_data_feeder(dataset: object, is_library: Callable[[types.CodeType], bool]
             serial.append(code)
         elif kind == "ParallelMapDataset":
             parallel.append(code if code and not is_library(code) else None)
+        elif "Shuffle" in kind and (serial or parallel):  # stages come last to first
+            has.add("early shuffle")
+        if code and not is_library(code) and any("random" in n.lower() for n in code.co_names):
+            has.add("random map")
         if (dataset := state.get("_input_dataset")) is None:
             break
     maps = serial + parallel

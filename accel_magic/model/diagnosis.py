@@ -69,6 +69,7 @@ class Failure:
     files: tuple[str, ...] = ()  # of its traceback
     system: System | None = None  # as its paths show; the engine fills it in
     ending: Ending | None = None  # of the cell that printed it
+    seconds: float | None = None  # for which that cell ran
     remote: str = ""  # the worker's traceback that a pool attached to it
     ranks: "tuple[RankEnd, ...]" = ()  # as the launcher that raised it knows them
     in_child: bool = False  # it is another process's; the engine fills it in

@@ -41,6 +41,7 @@ class StackSample(NamedTuple):
     framework: str | None = None
     feeder: Feeder | None = None
     line: Line | None = None  # the deepest of the user's
+    in_pipeline: bool = False  # of transformers, which places the model and its inputs itself
 
 
 class Compiled(NamedTuple):

@@ -127,7 +127,7 @@ def _in_pipeline(stack: Stack, answers: Mapping[Question, Answer]) -> StackSampl
         module_of(code).startswith(_LOOPING) if is_library(code) else loops.in_loop(code, number)
         for code, number in stack
     )
-    return StackSample("compute", "torch", feeder if repeated else None)
+    return StackSample("compute", "torch", feeder if repeated else None, in_pipeline=True)
 
 
 def _in_loop(stack: Stack, answers: Mapping[Question, Answer]) -> StackSample | Question:

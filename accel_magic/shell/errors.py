@@ -100,7 +100,7 @@ class Errors:
         growth: Growth | None = None,
     ) -> list[Diagnosis]:
         """Explain a cell's exception and output together. `cell` is None for an earlier error."""
-        failures = self._failures(error, printed, ran_program=bool(cell and cell.ran_program))
+        failures = self._failures(error, printed, cell)
         if error is not None:
             self._examined = _last_error_identity()
         if cell:
@@ -202,7 +202,7 @@ class Errors:
         return None if error is None or self._examined == self._explained else type(error).__name__
 
     def _failures(
-        self, error: BaseException | None, printed: str, *, ran_program: bool
+        self, error: BaseException | None, printed: str, cell: Entry | None
     ) -> list[Failure]:
         failures = []
         if isinstance(error, Exception):  # not an interrupt or an exit
@@ -210,8 +210,9 @@ class Errors:
         if printed:
             # After the exception, which wins a tie: what was printed may have been dealt with.
             location = failures[0].location if failures else None
+            ran_program, seconds = (cell.ran_program, cell.seconds) if cell else (False, None)
             output = Failure(printed, location, origin="output", may_be_data=not ran_program)
-            failures.append(replace(output, ending=_ending(error)))
+            failures.append(replace(output, ending=_ending(error), seconds=seconds))
         return failures
 
     def _broken_by_guard(self, error: BaseException) -> Diagnosis | None:

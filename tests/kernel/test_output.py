@@ -88,10 +88,11 @@ def test_real_frameworks_start_up_noise_gets_nothing(kernel):
 
 @pytest.mark.one_stack
 def test_real_retracing(kernel):
-    cell = kernel.run("""
+    cell = kernel.execute("""
 import tensorflow as tf
 step = tf.function(lambda n: tf.ones(2) * n)
 for n in range(8): step(n)
+raise KeyboardInterrupt
 """)
     assert [(d["code"], d["severity"]) for d in cell.diagnoses] == [("recompiling", "warning")]
 

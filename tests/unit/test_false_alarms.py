@@ -18,7 +18,12 @@ ERRORS = [
     for sign in rule.signs[::6]
     if len(sign.example) < 200 and not any(mark in sign.example for mark in "`\n")
 ]
-FORECASTS = [(rule.code, sign) for rule in RULES.values() for sign in rule.signs if sign.foresees]
+FORECASTS = [
+    (rule.code, sign)
+    for rule in RULES.values()
+    for sign in rule.signs
+    if sign.foresees in ("hang", "error")
+]
 FULL = "RuntimeError: CUDA error: out of memory"
 FORK = (
     "popen_fork.py:66: RuntimeWarning: os.fork() was called. os.fork() is incompatible with"
@@ -32,6 +37,21 @@ def codes(found):
 
 def printed(text, ending):
     return codes(diagnose([Evidence(Failure(text, origin="output", ending=ending))]))
+
+
+@pytest.mark.parametrize(
+    ("ending", "seconds", "told"),
+    [
+        ("finished", 2, False),
+        ("finished", 60, True),
+        ("finished", None, True),
+        ("interrupted", 2, True),
+    ],
+)
+def test_retracing_is_no_news_after_a_quick_cell(ending, seconds, told):
+    text = "5 out of the last 5 calls to <function step> triggered tf.function retracing."
+    failure = Failure(text, origin="output", ending=ending, seconds=seconds)
+    assert codes(diagnose([Evidence(failure)])) == ["recompiling"] * told
 
 
 def test_any_message_quoted_in_advice_is_no_error():

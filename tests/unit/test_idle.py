@@ -142,12 +142,21 @@ def test_a_plain_functions_fix_suits_its_framework_and_system():
         ({"serial map", "prefetch", "cache"}, {"give each `map`"}),
         ({"generator", "prefetch"}, {"yield only", ".cache("}),
         ({"prefetch", "cache"}, set()),
+        ({"prefetch", "random map"}, {".cache(", "a later `map`"}),
+        ({"prefetch", "early shuffle"}, {".cache(", "shuffle again"}),
     ],
 )
 def test_tf_data_is_told_only_what_it_lacks(has, advised):
     feeder = Feeder("tf.data", "decode", LINE, framework="tensorflow", has=frozenset(has))
     fixes = str(steady(StackSample("input", "tensorflow", feeder)).fixes)
-    known = ("give each `map`", "yield only", ".prefetch(", ".cache(")
+    known = (
+        "give each `map`",
+        "yield only",
+        ".prefetch(",
+        ".cache(",
+        "a later `map`",
+        "shuffle again",
+    )
     assert {fix for fix in known if fix in fixes} == advised
 
 

@@ -1,7 +1,7 @@
 from accel_magic.diagnose.speed import verdict
 from accel_magic.model.cells import Split
 from accel_magic.model.device_id import DeviceId
-from accel_magic.model.readings import Build, DeviceStatus, Driver, HostDetails, Status
+from accel_magic.model.readings import Build, Card, DeviceStatus, Driver, HostDetails, Status
 from accel_magic.model.setup import Setup
 from accel_magic.model.speed import Compiled, DevicePace, Feeder, Pace, StackSample
 from accel_magic.model.timeline import Line
@@ -110,3 +110,18 @@ def test_more_workers_are_advised_in_a_way_that_they_survive():
     for system in ("windows", "macos", "linux"):
         before, _ = fix(system, "spawn").split("num_workers")
         assert "put `Scans`" in before and "`.py` file" in before
+
+
+def test_a_pipeline_on_the_cpu_is_given_a_device_since_moving_its_model_breaks_it():
+    card = DeviceStatus(DeviceId("gpu", 1), "Tesla T4", uuid="GPU-1")
+    driver = Driver(cards=(Card(card.uuid, card.name, 0),))
+    status = Status(
+        (HOST, card), (), driver, (Build("torch", "2.13", True, started_on=("gpu1",)),), ()
+    )
+
+    def fix(in_pipeline):
+        samples = [StackSample("compute", "torch", in_pipeline=in_pipeline)] * 9
+        pace = Pace(60, cores_busy=1, samples=samples, devices=[IDLE._replace(id="gpu1")])
+        return verdict(pace, (), lambda: (status, Setup(driver=driver))).fixes[0]
+
+    assert "`device=1`" in fix(True) and '`model.to("cuda:1")`' in fix(False)

@@ -25,6 +25,9 @@ _OTHER_ARGUMENTS = {
     "ProcessPoolExecutor": {"initializer", "initargs", "max_tasks_per_child", "mp_context"},
 }
 _BATCH = re.compile(r"(?:\w+[._])?(?:batch_?size|bs)", re.I)
+_BATCH_FLAG = re.compile(
+    r"(?<!\S)(--(?:(?:per[-_]device[-_])?train[-_])?(?:batch[-_]?size|batch|bs))(?:=| +)(\S+)"
+)
 _MOST_CELLS = 100
 
 
@@ -49,6 +52,10 @@ def find_setting(cells: Sequence[str], role: Role, number: int) -> Setting | Non
 
 def find_batch(cells: Sequence[str]) -> Setting | None:
     """The only batch size in what the last cell uses, unless gradients are accumulated too."""
+    if cells and (flags := _BATCH_FLAG.findall(cells[-1])):
+        (flag, size), *others = flags
+        is_plain = size.isdecimal() and int(size) and not others and "accum" not in cells[-1]
+        return Setting(flag, int(size), cell=cell_label(len(cells) - 1)) if is_plain else None
     used = list(used_statements(cells))
     found: dict[object, Setting] = {}
     for cell, statement in used:

@@ -40,6 +40,7 @@ RULE = Rule(
             "triggered tf.function retracing",
             before=r"make_predict_function\..{1,120}",
             unless=_SELDOM,
+            foresees="delay",
             title="Keras's `predict` keeps building its graph again",
             finding="It does so for each new model and each new shape. The results are correct.",
             fixes=(
@@ -55,6 +56,7 @@ RULE = Rule(
             "triggered tf.function retracing",
             before=r"(?:(?P<_traced>\d+) out of the last (?P<_calls>\d+) calls to .{1,250})?",
             unless=_SELDOM,
+            foresees="delay",
             title="TensorFlow keeps tracing the same function again",
             finding="{_traced} of its last {_calls} calls built a new graph. That costs time, but"
             " the results are correct.",

@@ -181,13 +181,24 @@ def _tf_data_fixes(has: frozenset[str], cores: int) -> list[str]:
     elif cores > 1 and "generator" in has:
         fixes.append(
             "a generator makes one item at a time: have it yield only paths or indices, and load"
-            f" them in a `map` with {parallel}, through `tf.numpy_function` if that needs Python"
+            f" them in a `map` with {parallel}, through `tf.numpy_function` and then"
+            " `tf.ensure_shape` if that needs Python"
         )
     if "prefetch" not in has:
         fixes = [", and ".join([*fixes, "end the data set with `.prefetch(tf.data.AUTOTUNE)`"])]
     if "cache" not in has:
-        fixes.append(
-            "if the data fits in RAM, add `.cache()` after the slow part, and before any shuffling,"
-            " repeating or random augmentation: later epochs then skip it"
-        )
+        fixes.append(_cache_fix(has))
     return fixes
+
+
+def _cache_fix(has: frozenset[str]) -> str:
+    """A cache replays the first epoch, with its order and its random draws."""
+    if "random map" in has:
+        fix = (
+            "load and resize in a `map` with nothing random in it, add `.cache()` after that, and"
+            " do the random steps in a later `map`"
+        )
+    else:
+        fix = "add `.cache()` after the slow part, and before any random augmentation"
+    order = "; shuffle again after the cache, which keeps one order" * ("early shuffle" in has)
+    return f"if the data fits in RAM, {fix}{order}. Any `repeat` must come after the cache"

@@ -67,6 +67,9 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
     if device is None:
         return None
     cause, finding, fixes = _cause(build, device, bool(hidden), setup)
+    in_pipeline = sum(sample.in_pipeline for sample in pace.samples) > computing[name] / 2
+    if cause == "not-placed" and in_pipeline and device.id.kind != "tpu":
+        fixes = [_place_pipeline(device), *fixes[1:]]
     found = Finding(
         "device-unused",
         f"{remedies.NAMES[build.name]} is computing on the CPU, while {_named(device)} sits idle",
@@ -77,6 +80,15 @@ def device_unused(pace: Pace, machine: Callable[[], tuple[Status, Setup]]) -> Fi
         fixes=tuple(fixes),
     )
     return fitted(found, setup)
+
+
+def _place_pipeline(device: DeviceStatus) -> str:
+    """Moving its model would leave its inputs on the CPU."""
+    place = '"mps"' if device.id.kind == "mps" else device.id.index
+    return (
+        f"make the pipeline again, with `device={place}` in its `pipeline(...)` call in place of"
+        " any other `device` or `device_map`"
+    )
 
 
 def _could_serve(device: DeviceStatus, build: Build, setup: Setup) -> bool:

@@ -118,7 +118,10 @@ def _smaller_batch(shortage: Shortage, batch: Batch | None, reserved: int) -> Fi
         if training and accumulation:
             text += f"; for {same}, set {accumulation.format(steps * batch.accumulation)}"
         elif training:
-            text += f"; to keep the update the same, step the optimizer 1/{steps} as often"
+            text += (
+                f"; to keep the update the same, divide the loss by {steps}, and call `step()` and"
+                f" `zero_grad()` only once in {steps} batches"
+            )
     workload, optimizer = shortage.workload, shortage.workload.optimizer
     half_made = optimizer.name if optimizer and workload.phase == "backward" else None
     change = SmallerBatch(batch, size, library, keyword, training is not False, half_made)
