@@ -32,6 +32,7 @@ class InPieces(NamedTuple):
     whole: tuple[str, ...]  # the model's arguments that have a row for each sample
     size: int
     keeps_graphs: bool
+    names_results: bool = False  # the model gives a record, and not a tensor
 
 
 class Float32Line(NamedTuple):

@@ -62,6 +62,7 @@ class Model(NamedTuple):
     has_adapters: bool = False
     mixes_rows: bool = False  # a sample's result depends on the others in its batch
     dtypes: tuple[str, ...] = ()  # of all its weights, the most bytes first
+    names_results: bool = False  # it gives a record of several, as transformers' models do
 
 
 class Optimizer(NamedTuple):

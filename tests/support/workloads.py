@@ -321,7 +321,7 @@ shops = pd.DataFrame({"city": np.arange(45_000) % 9, "size": 2})""",
     ),
     "get_dummies": Case(
         "events = pd.DataFrame({'user': np.arange(150_000) % 5000, 'kind': 1})",
-        "wide = pd.get_dummies(\n    events,\n    columns=['user'],\n)",
+        "wide = pd.get_dummies(\n    events,\n    columns=['user'],\n    prefix='u',\n)",
         "`user` has 5,000 different values",
         "sparse=True",
         done="wide.shape == (150_000, 5001)",

@@ -142,6 +142,27 @@ def test_each_input_is_cut_alike():
     )
 
 
+@pytest.mark.parametrize(
+    ("use", "joined"),
+    [
+        ("out.logits[:, 0]", "SimpleNamespace(logits=torch.cat([net(part).logits for {}]))"),
+        ("out[0][:, 0]", "(torch.cat([net(part)[0] for {}]),)"),
+    ],
+)
+def test_of_a_record_the_field_that_the_cell_uses_is_joined(use, joined):
+    code = retry(changes.InPieces(("X",), 9, False, True), f"out = net(X)  # !\ny = {use}")
+    assert code.splitlines()[-2:] == [f"out = {joined.format('part in X.split(9)')}", f"y = {use}"]
+
+
+@pytest.mark.parametrize(
+    ("is_record", "joined"),
+    [(True, "[net(part)[0] for part in X.split(9)])"), (False, "for part in X.split(9)])[0]")],
+)
+def test_an_index_is_a_records_field_and_a_tensors_row(is_record, joined):
+    change = changes.InPieces(("X",), 9, False, is_record)
+    assert retry(change, "y = net(X)[0]  # !").endswith(joined)
+
+
 def test_only_the_value_with_a_graph_is_detached_in_a_dict_of_lists():
     cell = "for x in dl:\n    log['a'].append(f(x).item())\n    log['b'].append(g(x))  # !"
     code = retry(changes.Detach("log", False), "log = defaultdict(list)", cell)
@@ -160,6 +181,28 @@ def test_an_encoder_inside_a_pipeline_is_set_where_it_is():
     made = "hot = OneHotEncoder(sparse_output=False)\npipe = make_pipeline(hot, Ridge())"
     code = retry(changes.SparseEncoder(), made, "pipe.fit(X, y)  # !")
     assert code == "hot.set_params(sparse_output=True)\npipe.fit(X, y)"
+
+
+@pytest.mark.parametrize(
+    ("made", "path"),
+    [
+        ("OneHotEncoder()\npre = pre.fit(X)", ""),
+        ("ColumnTransformer([('n', Scaler(), a), ('cat', OneHotEncoder(), b)])", "cat__"),
+        ("Pipeline(steps=[('c', make_pipeline(Fill(), OneHotEncoder()))])", "c__onehotencoder__"),
+        (
+            "make_column_transformer((make_pipeline(OneHotEncoder()), b))",
+            "pipeline__onehotencoder__",
+        ),
+    ],
+)
+def test_an_encoder_without_a_name_is_set_by_its_path(made, path):
+    stale = "pre = Pipeline([('old', OneHotEncoder())])"
+    cells = stale, f"pre = {made}", "pipe = make_pipeline(pre, Ridge())", "pipe.fit(X, y)  # !"
+    code = retry(changes.SparseEncoder(), *cells)
+    assert code == f"pre.set_params({path}sparse_output=True)\npipe.fit(X, y)"
+
+
+NESTED = "pre = ColumnTransformer([('cat', OneHotEncoder(), b)])"
 
 
 @pytest.mark.parametrize(
@@ -185,6 +228,22 @@ def test_an_encoder_inside_a_pipeline_is_set_where_it_is():
         (changes.TO_THE_CPU, ["a = pickle.load(f)  # !"], "no single call"),
         (changes.InPieces(("X", "m"), 9, False), ["y = net(X, mask=m)  # !"], "several results"),
         (changes.KeepSparse(), ["a = m.toarray()  # !\nGaussianNB().fit(a)"], "needs a dense"),
+        (
+            changes.InPieces(("X",), 9, False, True),
+            ["out = net(X)  # !\nprint(out.logits, out.loss)"],
+            "several results",
+        ),
+        (changes.SparseEncoder(), [NESTED, "pre.transform(X)  # !"], "fitted again"),
+        (
+            changes.SparseEncoder(),
+            [NESTED, "nb = GaussianNB()\npipe = make_pipeline(pre, nb)", "pipe.fit(X)  # !"],
+            "needs a dense",
+        ),
+        (
+            changes.SparseEncoder(),
+            [f"{NESTED}\npre.set_output(transform='pandas')", "pre.fit(X)  # !"],
+            "asks for a table",
+        ),
         (changes.UsersChoice("it is yours"), ["a  # !"], "it is yours"),
     ],
 )

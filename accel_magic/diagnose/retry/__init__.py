@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Container, Sequence
 
 from accel_magic.diagnose.memory.workloads.batches import dividing
-from accel_magic.diagnose.retry import arrays, batches, devices, gradients, workers
+from accel_magic.diagnose.retry import arrays, batches, devices, gradients, pieces, workers
 from accel_magic.diagnose.retry.cells import NoRetry as NoRetry
 from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.diagnose.retry.notebook import Notebook
@@ -75,7 +75,7 @@ def _make(draft: Draft, change: Change) -> str:
         case changes.Detach():
             return gradients.detach(draft, change)
         case changes.InPieces():
-            return gradients.in_pieces(draft, change)
+            return pieces.in_pieces(draft, change)
         case changes.Float32Line():
             return arrays.float32_line(draft, change)
         case changes.EachItem():

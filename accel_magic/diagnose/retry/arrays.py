@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 
 from accel_magic.diagnose import names
 from accel_magic.diagnose.memory.widening import in_place
@@ -16,6 +17,7 @@ _UFUNCS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "
 _NEEDS_DENSE = re.compile(
     r"Gaussian\w+|HistGradient\w+|\w+DiscriminantAnalysis|\w*PCA|Sequential|Model"
 )
+_FITS = re.compile(r"fit|cross_val")
 _TAKES_SPARSE = {"fit", "predict", "predict_proba", "score", "transform", "fit_transform", "print"}
 _TAKES_SPARSE |= {"fit_predict", "train_test_split", "cross_val_score", "DMatrix"}
 
@@ -84,30 +86,70 @@ def keyword(draft: Draft, change: Keyword) -> str:
 
 def sparse_encoder(draft: Draft) -> str:
     """An encoder of an earlier cell may have been fitted since, so it is not made again."""
+    for statement in draft.notebook.mentioning("set_"):
+        for call in names.calls_in(statement.node):
+            formats = any(k.arg in ("transform", "transform_output") for k in call.keywords)
+            if formats and names.called(call) in ("set_output", "set_config"):
+                raise NoRetry(f"`{names.called(call)}` asks for a table, which is never sparse")
     place = draft.deepest()
     failed, makers = draft.notebook.failed, []
     for cell, scope in {place.cell: place.scope, failed: failed.tree}.items():
         makers += [(cell, c) for c in names.calls_in(scope) if names.called(c) == "OneHotEncoder"]
-    statements = draft.notebook.mentioning("OneHotEncoder(")
-    made = [s for s in statements if _makes_encoder(s.node) and s.binds <= _used_by(draft)]
     if len(makers) == 1:
         cell, call = makers[0]
         draft.edit(cell, cell.set_keyword(call, "sparse_output", "True"))
-    elif made and not makers:
-        for name in sorted(set().union(*(statement.binds for statement in made))):
-            draft.opening.append(f"{name}.set_params(sparse_output=True)")
+    elif not makers and (settings := sorted(_sparse_settings(draft))):
+        draft.opening += settings
     else:
         raise NoRetry("the place that makes the encoder was not found")
     _require_sparse_uses(draft, place.calls("transform", "fit_transform"))
     return "The encoder gives a SciPy sparse matrix with the same values, in place of an array."
 
 
-def _makes_encoder(node: ast.stmt) -> bool:
-    match node:
-        case ast.Assign(targets=[ast.Name()], value=ast.Call() as call):
-            fitted = getattr(call.func, "value", None) if names.called(call) == "fit" else call
-            return isinstance(fitted, ast.Call) and names.called(fitted) == "OneHotEncoder"
-    return False
+def _sparse_settings(draft: Draft) -> Iterator[str]:
+    """A statement for each encoder of an earlier cell that the failed one uses."""
+    fits = any(_FITS.match(names.called(call)) for call in draft.deepest().calls())
+    for name in _used_by(draft):
+        source = draft.notebook.definition(name)
+        while source and name in names.reads(source.node):  # as in `hot = hot.fit(X)`
+            source = draft.notebook.definition(name, source)
+        match source and source.node:
+            case ast.Assign(targets=[ast.Name()], value=value):
+                for path in _encoders_in(value):
+                    if path and not fits:  # a fitted column transformer works with copies
+                        raise NoRetry(f"`{name}` would have to be fitted again")
+                    yield f"{name}.set_params({path}sparse_output=True)"
+
+
+def _encoders_in(node: ast.expr) -> Iterator[str]:
+    """Each one's path as `set_params` takes it, such as `pre__cat__`."""
+    if not isinstance(node, ast.Call):
+        return
+    if names.called(node) == "OneHotEncoder":
+        yield ""
+    elif names.called(node) == "fit" and isinstance(node.func, ast.Attribute):
+        yield from _encoders_in(node.func.value)
+    for name, step in _steps_of(node):
+        if name.isidentifier():
+            yield from (f"{name}__{path}" for path in _encoders_in(step))
+
+
+def _steps_of(call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
+    """The named parts of a pipeline or a column transformer."""
+    if names.called(call) in ("Pipeline", "ColumnTransformer", "FeatureUnion"):
+        given = (*call.args, *(entry.value for entry in call.keywords))
+        for item in (item for argument in given for item in getattr(argument, "elts", ())):
+            match item:
+                case ast.Tuple([ast.Constant(str(name)), step, *_]):
+                    yield name, step
+    elif names.called(call) in ("make_pipeline", "make_column_transformer"):
+        steps = [getattr(argument, "elts", [argument])[0] for argument in call.args]
+        made = [(names.called(step), step) for step in steps if isinstance(step, ast.Call)]
+        # These name each step by its class, and number those that repeat.
+        classes = [name.removeprefix("make_").replace("_", "").lower() for name, _ in made]
+        for name, (_, step) in zip(classes, made, strict=True):
+            if classes.count(name) == 1:
+                yield name, step
 
 
 def _used_by(draft: Draft) -> set[str]:
@@ -133,7 +175,7 @@ def _require_sparse_uses(draft: Draft, made: list[ast.Call]) -> None:
     """`*` means something else for a sparse matrix, so only an estimator may get it."""
     place = draft.deepest()
     scope, statement = place.scope, place.statement
-    sources = (draft.notebook.definition(name) for name in names.reads(scope))
+    sources = map(draft.notebook.definition, sorted(names.reads(scope) | _used_by(draft)))
     for call in names.calls_in(scope, *(source.node for source in sources if source)):
         if _NEEDS_DENSE.fullmatch(names.called(call)):
             raise NoRetry(f"`{names.called(call)}` needs a dense array")

@@ -1,14 +1,14 @@
-"""Retries that keep no autograd graphs, or pass a whole set in pieces."""
+"""Retries that keep no autograd graphs."""
 
 from __future__ import annotations
 
 import ast
 
 from accel_magic.diagnose import names
-from accel_magic.diagnose.retry.cells import Edit, NoRetry
+from accel_magic.diagnose.retry.cells import NoRetry
 from accel_magic.diagnose.retry.draft import Draft
 from accel_magic.diagnose.retry.notebook import Place
-from accel_magic.model.changes import Detach, InPieces
+from accel_magic.model.changes import Detach
 
 _LEAVE_THE_GRAPH = {"item", "detach", "numpy", "tolist", "float", "int", "len"}
 _LOOPS = (ast.For, ast.While)
@@ -18,11 +18,11 @@ _TAKES_TENSORS = {"stack", "cat", "tensor", "item", "cpu", "detach", "numpy", "m
 def no_grad(draft: Draft) -> str:
     """Around the outermost statement that trains nothing, so that functions stay as they are."""
     draft.was_under_way = True
-    _switch_gradients_off(draft, draft.places())
+    switch_gradients_off(draft, draft.places())
     return "The model runs under `torch.no_grad()`. The values are the same, without gradients."
 
 
-def _switch_gradients_off(draft: Draft, places: list[Place]) -> None:
+def switch_gradients_off(draft: Draft, places: list[Place]) -> None:
     for place in places:
         for statement in place.running:
             if (
@@ -105,65 +105,3 @@ def added_to(scope: ast.AST, container: str) -> list[ast.expr]:
     if any(isinstance(value, ast.Tuple | ast.Dict | ast.List) for value in found):
         raise NoRetry(f"`{container}` gets several values at once")
     return found
-
-
-def in_pieces(draft: Draft, change: InPieces) -> str:
-    places = draft.places()
-    found = ((n, call) for n, place in enumerate(places) for call in place.calls())
-    depth, call = next(
-        ((n, c) for n, c in found if set(change.whole) <= _arguments(c).keys()), (0, None)
-    )
-    if call is None:
-        raise NoRetry("the call of the model was not found")
-    cell, result = places[depth].cell, _tensor_of(call, places[depth].statement)
-    inputs = {text: node for text, node in _arguments(call).items() if text in change.whole}
-    piece = next(name for name in ("part", "piece", "part_") if name not in names.reads(result))
-    (start, end), edits = cell.span(result), []
-    if len(call.args) == len(_arguments(call)) == 1:
-        (argument,) = inputs.values()
-        source = cell.text(argument, cell.add_suffix(argument, f".split({change.size})"))
-        edits += cell.replace(argument, piece)
-    elif call.keywords and result is call:
-        raise NoRetry("the model may give several results, and which to join is unknown")
-    else:
-        for text, node in inputs.items():
-            each = f"{{name: rows[{piece}] for name, rows in {cell.text(node)}.items()}}"
-            edits += (
-                cell.replace(node, each) if text[0] == "*" else cell.add_suffix(node, f"[{piece}]")
-            )
-        source = f"torch.arange({_length(inputs)}).split({change.size})"
-    edits += [Edit(start, start, "torch.cat(["), Edit(end, end, f" for {piece} in {source}])")]
-    summary = f"The model gets {change.size:,} rows at a time, and its results are joined"
-    if change.keeps_graphs:
-        if (result.end_lineno or 0) > result.lineno:
-            raise NoRetry("the call is spread over several lines")
-        _switch_gradients_off(draft, places[: depth + 1])
-        summary += ", without gradients"
-    draft.need("torch")
-    draft.edit(cell, edits)
-    return f"{summary}."
-
-
-def _arguments(call: ast.Call) -> dict[str, ast.expr]:
-    """By their source, with the `**` of a mapping."""
-    given = {ast.unparse(argument): argument for argument in call.args}
-    return given | {"**" * (not k.arg) + ast.unparse(k.value): k.value for k in call.keywords}
-
-
-def _length(inputs: dict[str, ast.expr]) -> str:
-    """As an expression, since the line may run again on another set."""
-    text, node = next(iter(inputs.items()))
-    first = f"next(iter({ast.unparse(node)}.values()))" if text[0] == "*" else text
-    return f"len({first})"
-
-
-def _tensor_of(call: ast.Call, statement: ast.stmt) -> ast.expr:
-    """The call, or the field that the line takes of its result."""
-    for node in ast.walk(statement):
-        match node:
-            case ast.Attribute(owner, "logits" | "last_hidden_state" | "pooler_output"):
-                if owner is call:
-                    return node
-            case ast.Assign(targets=[ast.Tuple()], value=value) if value is call:
-                raise NoRetry("the model gives several results")
-    return call

@@ -82,6 +82,7 @@ def read_model(failed: FailedFrames, model: object) -> Model:
         has_adapters=any(attribute(module, "lora_A") is not None for module in modules),
         mixes_rows=any(map(_mixes_rows, modules)),
         dtypes=tuple(dtype for dtype, _ in by_dtype.most_common() if dtype),
+        names_results=_names_results(model),
     )
 
 
@@ -100,6 +101,13 @@ def _mixes_rows(module: object) -> bool:
     state = stored(module)
     by_batch = state.get("training") or not state.get("track_running_stats")
     return state.get("batch_first") is False or bool(is_a(module, "torch._BatchNorm") and by_batch)
+
+
+def _names_results(model: object) -> bool:
+    """A subclass of the user's may give anything, and CLIP's first result is a table of pairs."""
+    in_library = type(model).__module__.startswith("transformers.models.")
+    pairs = "logit_scale" in (stored(model).get("_parameters") or {})
+    return in_library and is_a(model, "transformers.PreTrainedModel") and not pairs
 
 
 def progress_through(failed: FailedFrames, model: object) -> float:

@@ -25,7 +25,8 @@ def read(failed: FailedFrames, table: Table, error: BaseException) -> Table:
             return _merge(failed, table, error)
         case "get_dummies":
             calls = list(failed.library("pandas.core.reshape", "_get_dummies_1d"))
-            if calls and type(name := calls[-1].get("prefix")) is str:
+            # Not its `prefix`, which need not be a column's name.
+            if calls and type(name := stored(calls[-1].get("data")).get("_name")) is str:
                 return table._replace(columns={name: calls[-1]["number_of_cols"]})
         case "toarray":
             matrix = next(failed.library("scipy.sparse", "toarray", "todense"))["self"]

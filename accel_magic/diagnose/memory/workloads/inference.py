@@ -63,13 +63,14 @@ def _in_pieces(shortage: Shortage, batch: Batch) -> Fix:
         choice = UsersChoice("this model's results depend on which rows are passed together")
         return Fix(FixKind.SMALLER_BATCH, text, change=choice)
     size = round_size(shortage, batch.size)
-    if batch.whole[1:] or batch.whole[0].startswith("*"):
+    named = bool(model and model.names_results)
+    if named or batch.whole[1:] or batch.whole[0].startswith("*"):
         how = f"{size} rows of each input at a time, and join the results with `torch.cat`"
     else:
         call = f"{model.name if model and model.name else 'model'}(part)"
         how = f"`torch.cat([{call} for part in {batch.whole[0]}.split({size})])`"
     text = f"pass it in pieces{under}: {how}{request_at(shortage, batch.size, size)}"
-    return Fix(FixKind.SMALLER_BATCH, text, change=InPieces(batch.whole, size, keeps_graphs))
+    return Fix(FixKind.SMALLER_BATCH, text, change=InPieces(batch.whole, size, keeps_graphs, named))
 
 
 def generation_plan(shortage: Shortage) -> Plan:
