@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from accel_magic.gc_pause import no_collections
 from accel_magic.model.cells import cell_label
 from accel_magic.model.diagnosis import Diagnosis
 from accel_magic.model.holders import Growth
@@ -264,6 +265,7 @@ class Hooks:
             self._errors.remember(diagnosis)
         return watcher.growth.growth
 
+    @no_collections()  # the first imports the rules
     def _explain(
         self,
         error: BaseException | None,

@@ -83,6 +83,7 @@ def test_ordinary_errors_and_handled_ones_get_nothing(kernel):
         assert kernel.execute(code).displays == [], code
 
 
+@pytest.mark.one_stack
 def test_the_earlier_cells_that_kept_the_most(with_cards):
     kernel = with_cards({})
     frames = kernel.run("# load\nframes = b'x' * (300 << 20)").reply["execution_count"]
@@ -167,6 +168,19 @@ def fail():
     kernel.execute("1 / 0")
     kernel.run("gc.collect()")
     assert kernel.evaluate("seen() is None")
+
+
+@pytest.mark.one_stack
+def test_explaining_sets_off_no_collection_of_the_users_heap(kernel):
+    kernel.run("""
+import gc, traceback
+def note(phase, info):
+    callers.update(frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+callers = set(); gc.callbacks.append(note); gc.set_threshold(50)
+""")
+    assert kernel.execute("raise MemoryError").diagnoses
+    callers = kernel.evaluate("list(callers)")
+    assert "run_cell" in callers and "explain" not in callers
 
 
 def test_users_text_stays_text(kernel):
