@@ -60,6 +60,11 @@ class CellWorkers(Sequence[WorkerUse]):
     def __iter__(self) -> Iterator[WorkerUse]:
         return iter(self._read())
 
+    def reported(self) -> list[WorkerUse]:
+        """Only those with figures or deaths, which in a large cluster are few at first."""
+        workers = dict.fromkeys(itertools.chain(self.rows, self.deaths))
+        return [use for worker in workers if (use := self._use(worker))]
+
     def _read(self) -> list[WorkerUse]:
         with self._cells.lock:
             uses = self.uses
@@ -170,6 +175,10 @@ class Cells:
     @property
     def running(self) -> CellWorkers | None:
         return self._open[-1] if self._open and self._open[-1].ended == math.inf else None
+
+    @property
+    def latest(self) -> CellWorkers | None:
+        return self._open[-1] if self._open else None
 
     def begin(self, at: float, present: Sequence[Identity]) -> None:
         self.end(at)  # in case its end was missed

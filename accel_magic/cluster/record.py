@@ -124,6 +124,10 @@ class Record:
         with self._changed:
             return self._cells.running or ()
 
+    def reported_of_last_cell(self) -> list[WorkerUse]:
+        with self._changed:
+            return cell.reported() if (cell := self._cells.latest) else []
+
     def paused(self) -> Paused | None:
         """None unless every worker is paused, and is known to be idle."""
         with self._changed:

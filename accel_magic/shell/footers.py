@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from accel_magic.frameworks import imported
 from accel_magic.model.cells import CellRecord
+from accel_magic.model.cluster import WorkerUse
 from accel_magic.model.units import MIB
 from accel_magic.monitor.history import Entry
 from accel_magic.monitor.monitor import Monitor
@@ -27,12 +28,12 @@ _NOTABLE_S = 1.0
 _NOTABLE_BYTES = 50 * MIB
 
 
-def _changed_workers(record: CellRecord) -> bool:
+def _changed_workers(workers: Sequence[WorkerUse]) -> bool:
     """By what they have reported so far, which needs no wait."""
-    uses = [usage for worker in record.workers for usage in worker.devices.values()]
+    uses = [usage for worker in workers for usage in worker.devices.values()]
     kept = sum(usage.memory.delta_bytes or 0 for usage in uses if usage.scope == "kernel")
     moved = max([abs(kept), *(usage.moved_bytes for usage in uses)])
-    return moved >= _NOTABLE_BYTES or any(worker.deaths for worker in record.workers)
+    return moved >= _NOTABLE_BYTES or any(worker.deaths for worker in workers)
 
 
 class Footers:
@@ -82,7 +83,8 @@ class Footers:
         record = self._monitor.settled(entry)
         moved = max(usage.moved_bytes for usage in record.devices.values())
         earned = mode == "always" or record.seconds >= _NOTABLE_S or moved >= _NOTABLE_BYTES
-        earned = earned or _changed_workers(record)
+        if not earned and record.workers and (cluster := self._monitor.cluster):
+            earned = _changed_workers(cluster.reported_of_last_cell())
         if earned or had_footer:
             record = self._compared(record)
         if earned or record.rerun:
