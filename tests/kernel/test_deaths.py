@@ -62,6 +62,7 @@ def test_twenty_clean_restarts_leave_nothing(kernel, tmp_path, log):
     assert "process-died" not in log.text()
 
 
+@pytest.mark.one_stack
 def test_a_ram_kill_names_the_dying_cells_own_array(kernel, log, kernel_environment):
     kernel.run('import numpy as np\n%config Accel.host_limit = "500MiB"')
     cell = post_mortem(
@@ -175,6 +176,7 @@ def test_a_disk_that_cannot_be_written_costs_only_the_box(start_kernel, tmp_path
     assert full.run("os.write(2, b'x' * 300_000);").stderr.count("x") >= 300_000
 
 
+@pytest.mark.one_stack
 def test_an_error_that_was_survived_or_a_waiting_line_is_not_blamed(kernel):
     survived = "os.write(2, b'RuntimeError: CUDA error: out of memory\\n' + b'step\\n' * 500)"
     assert post_mortem(kernel, f"{survived}; os.abort()").codes == ["process-died"]

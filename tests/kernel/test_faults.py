@@ -53,6 +53,7 @@ def test_a_huge_message_rich_tracebacks_and_loader_workers(same):
 
 
 @pytest.mark.parametrize("how", ["kill", "suspend"])
+@pytest.mark.one_stack
 def test_a_watcher_lost_in_the_middle_of_a_cell(same, how):
     (watcher,) = same.loaded.watchers()
     cell = same.loaded.run(f"import psutil; psutil.Process({watcher.pid}).{how}()\n{WORK}")
@@ -100,6 +101,7 @@ Monitor.{where} = interrupted
     assert kernel.measure("kept = b'x' * (99 << 20)")["host"]["delta_bytes"] > 90 << 20
 
 
+@pytest.mark.one_stack
 def test_no_descriptors_left(same):
     same("get_ipython().history_manager.db_cache_size = 99")
     same(WORK)  # a kernel opens a socket for its first output

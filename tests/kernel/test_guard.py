@@ -60,6 +60,7 @@ def test_the_guard_stops_a_cell_short_of_the_limit(kernel, pause):
     kernel.run("while blocks: blocks.pop(); time.sleep(0.005)")
 
 
+@pytest.mark.one_stack
 def test_the_guard_is_off_by_default_and_spares_an_idle_kernel_and_the_next_cell(kernel):
     assert "is off" in kernel.run("%accel guard").text
     kernel.run('%config Accel.host_limit = "300MiB"')

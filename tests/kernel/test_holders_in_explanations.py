@@ -27,6 +27,7 @@ def test_a_wide_array_is_named_with_what_narrowing_saves(kernel):
     assert "400 MiB `volume`: array (50, 1024, 1024) float64, from In [" in cell.words
 
 
+@pytest.mark.one_stack
 def test_what_earlier_cells_left_over(kernel):
     kernel.run(LIMIT + "import gc; gc.disable()")
     kernel.run("def train(size):\n    batch = np.ones(size << 20, 'u1'); return (batch + 1).sum()")

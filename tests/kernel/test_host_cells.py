@@ -41,6 +41,7 @@ def test_the_users_own_peak_counter_is_left_alone(kernel):
     assert kernel.evaluate("resource.getrusage(resource.RUSAGE_SELF).ru_maxrss") > 300 * 1024
 
 
+@pytest.mark.one_stack
 def test_a_subprocess_counts_and_the_watcher_does_not(kernel):
     resting = kernel.devices()["host"]["kernel_bytes"]
     assert resting == pytest.approx(kernel.process.memory_info().rss, abs=3 * MIB)
@@ -133,6 +134,7 @@ def test_every_cell_is_recorded_once_under_its_own_number(kernel):
     assert [cell["failed"] for cell in cells] == [False, False, True, True, False]
 
 
+@pytest.mark.one_stack
 def test_the_table_shows_the_last_cells_or_all(kernel):
     for number in range(55):
         kernel.run(f"cell_{number} = 0")

@@ -23,6 +23,7 @@ def test_the_stack_under_test_is_the_one_named(start_kernel, stack):
     assert (version == 7) == (stack == "colab")
 
 
+@pytest.mark.one_stack
 def test_loading_prints_one_line_and_does_not_wait_for_a_hung_driver(start_kernel, cards):
     cards.install({}, fail={"Init": HANG})
     kernel = start_kernel()

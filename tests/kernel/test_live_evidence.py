@@ -70,6 +70,7 @@ model.hf_device_map, x = {"0": "cpu", "1": "disk"}, torch.ones(2)
         ([{}], {}, {}, ("no-device", None), "%accel doctor"),
     ],
 )
+@pytest.mark.one_stack
 def test_which_cause_of_no_device_applies(with_cards, installed, fail, variables, expected, fix):
     (diagnosis,) = with_cards(*installed, fail=fail, **variables).execute(NO_GPU).diagnoses
     assert (diagnosis["code"], diagnosis["cause"]) == expected

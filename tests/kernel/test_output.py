@@ -72,6 +72,7 @@ def test_our_own_words_get_no_diagnosis(kernel, tmp_path):
         assert cell.stdout and cell.diagnoses == [], code
 
 
+@pytest.mark.one_stack
 def test_a_remark_that_there_is_no_gpu_is_news_only_where_there_is_one(kernel, with_cards):
     line = "failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected"
     remark = f"print('E cuda_driver.cc:268] {line}')"

@@ -33,6 +33,7 @@ def test_it_moves_while_a_cell_runs_and_marks_what_failed(with_cards):
         assert part in last.text
 
 
+@pytest.mark.one_stack
 def test_updates_are_few_and_the_last_one_is_not_lost(with_cards):
     watch = Watch(with_cards(*[{}] * 8))
     messages = watch.during(*["time.sleep(0.02)"] * 100, "final = 1", linger_s=2)
@@ -51,6 +52,7 @@ def test_during_a_cell_only_what_changed_is_sent_and_close_is_disabled(kernel):
     assert watch.values(messages, "close", trait="disabled") == [True, False]
 
 
+@pytest.mark.one_stack
 def test_an_idle_kernel_sends_only_a_heartbeat_until_a_device_changes(with_cards, cards):
     kernel = with_cards({})
     kernel.run("%config Accel.host_limit = '2GiB'")  # so that other programs' RAM does not count
@@ -86,6 +88,7 @@ ipywidgets.HTML.send_state = lambda self, key=None: (
     assert ["MainThread", True] in kernel.evaluate("senders")
 
 
+@pytest.mark.one_stack
 def test_a_cells_end_is_drawn_later_if_the_watcher_is_slow(kernel):
     watch = Watch(kernel)
     (watcher,) = kernel.watchers()
@@ -112,6 +115,7 @@ def test_it_shows_the_running_line(with_cards):
     )
 
 
+@pytest.mark.one_stack
 def test_a_held_gil_leaves_no_gap(with_cards):
     watch = Watch(with_cards({}))
     script = (

@@ -10,6 +10,7 @@ def about(mebibytes):
     return pytest.approx(mebibytes * MIB, rel=0.05)
 
 
+@pytest.mark.one_stack
 def test_arrays_views_and_hidden_holders(kernel):
     made = kernel.run("""
 import numpy as np, pandas as pd
@@ -151,6 +152,7 @@ repeats = [np.ones(2**20)] * 1_000_000
     assert rows["numbers"]["estimated"] and "estimated" in kernel.run("%accel who").text
 
 
+@pytest.mark.one_stack
 def test_the_footer_notes_a_wide_dtype(kernel):
     kernel.run('import numpy as np\n%config Accel.host_limit = "2GiB"')
     assert "note" not in kernel.run("volume = np.ones((64, 1024, 1024), 'u1')").text
