@@ -16,6 +16,8 @@ _STAGES = {"PrefetchDataset": "prefetch", "CacheDataset": "cache"}
 def tf_data_feeder(dataset: object, is_library: Callable[[types.CodeType], bool]) -> Feeder:
     """It is named after the user's `map` function, if there is only one that could be slow."""
     has, serial, parallel = set(), [], []
+    if is_tuned := _is_tuned(dataset):
+        has.add("tuning")
     for _ in range(_MOST_STAGES):
         kind, state = name_of(type(dataset)).lstrip("_"), stored(dataset)
         function = stored(state.get("_map_func")).get("_func")
@@ -26,7 +28,8 @@ def tf_data_feeder(dataset: object, is_library: Callable[[types.CodeType], bool]
         elif code and code.co_name == "flat_map_fn" and is_library(code):
             has.add("generator")
         elif kind == "MapDataset" and not (code and is_library(code)):
-            has.add("serial map")
+            if not (is_tuned and _is_stateless(state.get("_map_func"))):
+                has.add("serial map")
             serial.append(code)
         elif kind == "ParallelMapDataset":
             parallel.append(code if code and not is_library(code) else None)
@@ -42,6 +45,20 @@ def tf_data_feeder(dataset: object, is_library: Callable[[types.CodeType], bool]
     if line and name == "<lambda>":
         line = line._replace(function=None)
     return Feeder("tf.data", name, line, framework="tensorflow", has=frozenset(has))
+
+
+def _is_tuned(dataset: object) -> bool:
+    """By default TensorFlow prefetches, and runs each `map` that has no state in parallel."""
+    groups = stored(stored(dataset).get("_options_attr")).get("_options") or {}
+    options = {k: v for g in groups.values() for k, v in stored(g).get("_options", {}).items()}
+    switches = ("enabled", "apply_default_optimizations", "map_parallelization", "inject_prefetch")
+    return bool(groups) and all(options.get(name) is not False for name in switches)
+
+
+def _is_stateless(wrapper: object) -> bool:
+    """Random draws and calls to Python count as state."""
+    traced = stored(stored(wrapper).get("_function")).get("_inference_function")
+    return stored(getattr(traced, "_call_options", None)).get("is_stateful") is False
 
 
 def in_transformers_pipeline(module: str, function: str) -> bool:

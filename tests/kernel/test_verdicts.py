@@ -143,6 +143,12 @@ rows = tf.data.Dataset.range(10**6).map(item).with_options(untuned)""")
         cell, found = judge(kernel, STARVED, "fit(rows)")
         assert found == [("input-bound", None)] and "give each `map`" in cell.words
         assert "line 1, in read()" in cell.words
+        kernel.run("""from accel_magic.frameworks.pipelines import tf_data_feeder
+from accel_magic.program.stacks import is_library
+pure, drawn = (tf.data.Dataset.range(9).map(f) for f in (lambda n: n + 1, lambda n: item(n)))
+sets = pure, drawn, pure.with_options(untuned).batch(2)""")
+        serial = "['serial map' in tf_data_feeder(each, is_library).has for each in sets]"
+        assert kernel.evaluate(serial) == [False, True, True]
     retracing = (
         "@tf.function\ndef add(n): return tf.ones(3) + n\nfor n, _ in enumerate(timer()): add(n)"
     )

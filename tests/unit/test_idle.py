@@ -142,6 +142,7 @@ def test_a_plain_functions_fix_suits_its_framework_and_system():
         ({"serial map", "prefetch", "cache"}, {"give each `map`"}),
         ({"generator", "prefetch"}, {"yield only", ".cache("}),
         ({"prefetch", "cache"}, set()),
+        ({"tuning"}, {".cache("}),
         ({"prefetch", "random map"}, {".cache(", "a later `map`"}),
         ({"prefetch", "early shuffle"}, {".cache(", "shuffle again"}),
     ],

@@ -184,7 +184,7 @@ def _tf_data_fixes(has: frozenset[str], cores: int) -> list[str]:
             f" them in a `map` with {parallel}, through `tf.numpy_function` and then"
             " `tf.ensure_shape` if that needs Python"
         )
-    if "prefetch" not in has:
+    if "prefetch" not in has and (fixes or "tuning" not in has):
         fixes = [", and ".join([*fixes, "end the data set with `.prefetch(tf.data.AUTOTUNE)`"])]
     if "cache" not in has:
         fixes.append(_cache_fix(has))
