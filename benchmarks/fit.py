@@ -11,7 +11,7 @@ from tests.support import fits
 from tests.support.kernel import environment
 from tests.support.shortages import QUIET
 
-ROOM_MIB, BATCH_SIZE, STEPS = 400, 128, 3
+ROOM_MIB, BATCH_SIZE, STEPS = 400, 128, 10  # the heap can still grow after the third step
 TUNER = """
 import logging, warnings, lightning
 from lightning.pytorch.tuner import Tuner

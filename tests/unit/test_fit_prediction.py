@@ -57,6 +57,34 @@ def test_tensors_in_the_heap_need_more_room_than_larger_ones(monkeypatch):
     assert budget.surely_fits(prediction, Demands()) == 22
 
 
+@pytest.mark.parametrize(("holes", "largest"), [([200], 28), ([20] * 5, 20), ([10] * 10, 17)])
+def test_a_hole_in_the_heap_is_room_only_for_the_tensors_that_fit_it(monkeypatch, holes, largest):
+    monkeypatch.delenv("MALLOC_MMAP_THRESHOLD_", raising=False)
+    budget = Budget(260 * MIB, in_ram=True, holes=tuple(hole * MIB for hole in holes))
+    assert budget.surely_fits(predict(lambda n: [n * MIB] * 5), Demands()) == largest
+
+
+def test_small_tensors_fit_where_all_the_room_is_in_the_heap(monkeypatch):
+    monkeypatch.delenv("MALLOC_MMAP_THRESHOLD_", raising=False)
+    budget = Budget(190 * MIB, in_ram=True, holes=(200 * MIB,))
+    demands = Demands(resident_bytes=MIB, small_share=1)
+    assert budget.option(None, predict(lambda n: [n * MIB] * 5), demands).largest_batch == 20
+
+
+@pytest.mark.parametrize(("holes", "largest"), [((), 6), ((18 * MIB,) * 2, 5)])
+def test_a_large_gradient_in_the_heap_loses_blocks_of_its_size(monkeypatch, holes, largest):
+    monkeypatch.delenv("MALLOC_MMAP_THRESHOLD_", raising=False)
+    steps = (Timeline(n, [Event(40 * n * MIB)], 20 * MIB) for n in (2, 7))
+    demands = Demands(small_share=1, largest_small_weight=20 * MIB)
+    option = Budget(320 * MIB, True, holes).option(None, Prediction(*steps), demands)
+    assert option.largest_batch == largest
+
+
+@pytest.mark.parametrize(("hole", "usable"), [(400, 1000), (600, 900)])
+def test_a_long_run_gets_a_margin_where_the_room_is_mostly_holes(hole, usable):
+    assert Budget(1000, True, (hole,)).for_a_long_run().usable_bytes == usable
+
+
 def test_a_pass_that_fails_lowers_the_answer_until_one_runs():
     def sizes(n):
         return [10 * n]

@@ -16,12 +16,13 @@ USABLE = {"cpu": 0.95, "cuda": 0.92}  # the share of the room that a step may pl
 _LARGEST_BATCH = 2**24
 _MOST_CONFIRMATIONS = 4
 _AFTER_A_FAILURE = 0.85  # of the peak that did not fit
+_AMONG_HOLES = 0.9  # of the room, for a long run
 
 
 class Budget(NamedTuple):
     usable_bytes: float
     in_ram: bool = False
-    holes: int = 0  # in malloc's heap
+    holes: tuple[int, ...] = ()  # the sizes of those in malloc's heap
 
     def option(
         self, change: Change | None, prediction: Prediction | None, demands: Demands, how: str = ""
@@ -40,6 +41,11 @@ class Budget(NamedTuple):
                 break
             largest = size
         return largest
+
+    def for_a_long_run(self) -> Budget:
+        """Where the room is mostly holes, how well the tensors pack differs from step to step."""
+        share = _AMONG_HOLES if sum(self.holes) > self.usable_bytes / 2 else 1
+        return self._replace(usable_bytes=self.usable_bytes * share)
 
     def _need(self, prediction: Prediction, demands: Demands, size: int) -> int:
         if self.in_ram:

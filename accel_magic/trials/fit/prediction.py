@@ -42,6 +42,7 @@ class Demands(NamedTuple):
     resident_bytes: int = 0  # throughout, such as the optimizer's state that is still to come
     update_bytes: int = 0  # the temporaries of the optimizer's step
     small_share: float = 0  # of the trained weights, in tensors that malloc keeps in its heap
+    largest_small_weight: int = 0  # of those tensors
 
 
 class _Size(NamedTuple):
@@ -73,9 +74,13 @@ class Prediction:
         """The peak of a trial, which holds no gradients."""
         return round(max(self._levels(batch)))
 
-    def peak_below(self, batch: int, size: int) -> int:
+    def peak_below(self, batch: int, size: int, least: int = 0) -> int:
         """The same, of the allocations below that size alone."""
-        return round(max(self._levels(batch, below=size)))
+        return round(max(self._levels(batch, least, size)))
+
+    def sizes_below(self, batch: int, size: int) -> list[int]:
+        """The different sizes of those allocations, the smallest first."""
+        return sorted({int(now) for each in self._sizes if 1 <= (now := each.at(batch)) < size})
 
     def peak_bytes(self, batch: int, demands: Demands, least: int = 0) -> int:
         """The peak of a real step. With `least`, of what is not small enough for malloc's heap."""

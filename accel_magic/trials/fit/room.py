@@ -34,7 +34,7 @@ class Leftovers(NamedTuple):
 
 class Free(NamedTuple):
     bytes: int
-    holes: int = 0  # the part of it that lies in malloc's heap
+    holes: tuple[int, ...] = ()  # the parts of it that lie in malloc's heap
 
 
 def free_in_ram(read_host: ReadHost) -> Free:
@@ -45,8 +45,12 @@ def free_in_ram(read_host: ReadHost) -> Free:
         raise UnmeasurableError("how much RAM is free is unknown")
     if not room.is_address_space:
         return Free(room.free)
-    holes = min(heap.holes(), (host.total_bytes or 0) - (host.used_bytes or 0) - room.free)
-    return Free(room.free + holes, holes)
+    spare, holes = (host.total_bytes or 0) - (host.used_bytes or 0) - room.free, []
+    for hole in sorted(heap.holes(), reverse=True):  # for as long as there is RAM to fill them
+        if spare > 0:
+            holes.append(min(hole, spare))
+        spare -= hole
+    return Free(room.free + sum(holes), tuple(holes))
 
 
 def free_on_card(device: Any) -> Free:

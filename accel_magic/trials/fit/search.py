@@ -91,9 +91,13 @@ class _Search:
         options += [budget.option(change, found, demands, how) for change, how, found in changed]
         if not options[0].largest_batch:
             options += self._without_state(budget, prediction, demands)
-        if (sure := budget.surely_fits(prediction, demands)) < options[0].largest_batch:
+        lasting = budget.for_a_long_run()
+        if 0 < (sure := lasting.surely_fits(prediction, demands)) < options[0].largest_batch:
             self._notes.append(
                 f"A batch just above {sure:,} may not fit: malloc wastes more on smaller tensors."
+                if lasting == budget
+                else f"For a long run, take {sure:,}: the room is in scattered pieces, and a larger"
+                " batch can fail after some steps."
             )
         retry = demands if step.library == "torch" else demands._replace(gradients_held="always")
         named = left.names if left.bytes > total * _LEFTOVERS_THAT_MATTER else ()
@@ -102,7 +106,7 @@ class _Search:
             total,
             step.batch_size,
             tuple(options),
-            budget.surely_fits(prediction, retry),
+            lasting.surely_fits(prediction, retry) or budget.surely_fits(prediction, retry),
             training=passes.trains,
             tried=tuple(sorted(passes.sizes_run)),
             leftovers=named,
@@ -158,12 +162,14 @@ class _Search:
                 self._notes.append(f"The state of `{optimizer.class_name}` is counted as Adam's.")
         trained = [weight.nbytes for weight in self._passes.weights if weight.requires_grad]
         limit = heap.threshold()
+        small = [size for size in trained if size < limit]
         return Demands(
             "always" if starts_with_gradients else step.gradients_held,
             step.keeps_variables,
             self._moved + sum(optimizer.state_to_come(device) for optimizer in optimizers),
             max((optimizer.scratch_bytes(device) for optimizer in optimizers), default=0),
-            sum(size for size in trained if size < limit) / (sum(trained) or 1),
+            sum(small) / (sum(trained) or 1),
+            max(small, default=0),
         )
 
     def _without_state(
