@@ -129,6 +129,8 @@ def stalled(wait: Wait, waited_s: float, usage: Usage, lanes: Sequence[Lane]) ->
     card = max(cards, key=lambda lane: lane.latest.kernel_bytes or 0, default=None)
     first, *others = _fixes(wait, usage)
     stop = "restart the kernel" if _needs_restart(wait, usage) else "interrupt the cell"
+    if wait.kind == "pool" and usage.workers > 1:  # an interrupted one can keep its queue's lock
+        stop += " (twice, if it does not stop)"
     return Finding(
         CODE,
         f"this cell is waiting for {_FOR[wait.kind]}, and nothing is working",

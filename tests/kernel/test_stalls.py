@@ -52,7 +52,8 @@ def skips_the_barrier(): join(1, "ranks"); stuck()
 """
 # (what it waits for, its code, words of the notice)
 POOLS = [
-    ("pool", "with fork.Pool(2) as pool: pool.map(dies, [1])", "ProcessPoolExecutor"),
+    # With two workers, an interrupt often leaves their lock taken, and `terminate` then waits.
+    ("pool", "with fork.Pool(1) as pool: pool.map(dies, [1])", "ProcessPoolExecutor"),
     ("pool", "with mp.get_context('spawn').Pool(1) as pool: pool.map(naps, [1])", "`.py` file"),
     ("futures", "ProcessPoolExecutor(1, fork).submit(stuck).result()", "1 child process"),
     (
@@ -96,7 +97,7 @@ HEALTHY = [
 
 def troubled(kernel, cases):
     for cause, code, words in cases:
-        cell = run_until(kernel, code, kernel.manager.interrupt_kernel)
+        cell = run_until(kernel, code, kernel.manager.interrupt_kernel, again=cause == "pool")
         stalls = [found["cause"] for found in cell.diagnoses if found["code"] == "stalled"]
         assert stalls == [cause] and words in cell.words, (code, cell.text)
         assert "input-bound" not in cell.codes

@@ -199,6 +199,12 @@ def test_the_call_that_replaces_a_pools_raises_its_workers_error(call, items):
         eval(re.findall("`(.*?)`", fix)[1], {"pool": pool, "function": function, "items": items})
 
 
+@pytest.mark.parametrize(("workers", "twice"), [(1, False), (2, True)])
+def test_a_pool_of_several_may_need_a_second_interrupt(workers, twice):
+    fix = stalled(Wait("pool", LINE), 30, IDLE._replace(workers=workers), []).fixes[0]
+    assert ("twice" in fix) == twice
+
+
 def test_a_function_that_crashed_its_worker_is_not_to_be_called_in_the_kernel():
     usage = IDLE._replace(died=Child(8, "python", signal="SIGSEGV"))
     found = stalled(Wait("pool", LINE), 30, usage, [])

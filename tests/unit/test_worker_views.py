@@ -145,7 +145,7 @@ def test_what_was_kept_is_not_told_from_reports_that_stop_short():
     ],
 )
 def test_workers_alone_can_earn_a_footer(workers, earned):
-    assert _changed_workers(cell(1, workers=workers)) == earned
+    assert _changed_workers(workers) == earned
 
 
 def test_exports_give_workers_the_kernels_keys_and_few_columns():
