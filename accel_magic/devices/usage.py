@@ -17,6 +17,7 @@ if sys.platform == "darwin":
 
 # Linux's names for where a thread waits. Python 3.10 sleeps in `select`.
 _RESTING_IN = ("nanosleep", "select", "fuse", "request_wait_answer", "nfs", "rpc_")
+_AT_WORK = (psutil.STATUS_DISK_SLEEP, psutil.STATUS_RUNNING)
 _POLLING_IN = ("poll", "accept")
 _AFRESH = ("--multiprocessing-fork", "multiprocessing.forkserver")
 _OPEN = (psutil.CONN_ESTABLISHED, psutil.CONN_SYN_SENT, psutil.CONN_LISTEN)
@@ -90,7 +91,8 @@ def _rests(process: psutil.Process) -> bool | None:
     places = _places(process)
     if any(name in place for place in places for name in _RESTING_IN):
         return True
-    if process.status() in (psutil.STATUS_DISK_SLEEP, psutil.STATUS_RUNNING) and places:
+    # One that waits for a core is in no place. Other systems call nearly all processes running.
+    if sys.platform == "linux" and process.status() in _AT_WORK:
         return True
     return False if places else None
 

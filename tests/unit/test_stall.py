@@ -205,6 +205,14 @@ def test_a_pool_of_several_may_need_a_second_interrupt(workers, twice):
     assert ("twice" in fix) == twice
 
 
+def test_one_late_reading_is_not_enough():
+    def is_stalled(*times):
+        found = notices(waiting(times, Wait("pool", LINE)), lambda _: IDLE)
+        return any(getattr(notice, "code", None) == "stalled" for notice in found)
+
+    assert not is_stalled(0, 10, 100) and is_stalled(0, 10, 100, 110)
+
+
 def test_a_function_that_crashed_its_worker_is_not_to_be_called_in_the_kernel():
     usage = IDLE._replace(died=Child(8, "python", signal="SIGSEGV"))
     found = stalled(Wait("pool", LINE), 30, usage, [])

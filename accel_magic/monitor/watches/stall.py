@@ -80,10 +80,12 @@ class StallWatch:
             return
         elapsed = now - self._read_at
         if elapsed >= min(max(slow_after_s / 6, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S):
-            self._read_at = now
+            # On a starved machine one late reading can span the whole time, so it takes two.
+            self._read_at, was_idle = now, self._idle
             self._read(wait, now, elapsed)
             waited_s = now - self._still_since
-            if self._idle and self._lanes and waited_s >= slow_after_s and not self._stall:
+            is_due = was_idle and self._lanes and waited_s >= slow_after_s
+            if is_due and self._idle and not self._stall:
                 self._stall = word(stalled(wait, waited_s, self._idle, self._lanes))
 
     def _read(self, wait: Wait, now: float, elapsed: float) -> None:
