@@ -237,7 +237,7 @@ feed = torch.utils.data.DataLoader(pairs, batch_size=96, shuffle=True)""",
 }
 
 KERAS_IMPORTS = """
-import os; os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # it crashes when refused memory
+import os; os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # or a retry needs a restart
 import keras, numpy as np
 net = keras.Sequential([keras.Input((200, 8)), keras.layers.Dense(4096, "tanh"),
                         keras.layers.Dense(1)])

@@ -15,6 +15,7 @@ from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence, Failure, Location, Share
 from accel_magic.model.readings import DeviceStatus, HostDetails
 from accel_magic.model.setup import Setup
+from accel_magic.model.workload import Workload
 from tests.support.cards import GIB
 from tests.support.messages import FULL_CARD, H100
 
@@ -172,3 +173,34 @@ def test_reading_the_users_line_repeats_no_warning(recwarn):
     line = Location("In [1]", 1, r'table = pd.read_csv(path, sep="\s+")')
     assert tensor_on_line(line, 2**40, slack=0) is None
     assert not recwarn.list
+
+
+def refused_by(allocator):
+    return (
+        "ResourceExhaustedError: OOM when allocating tensor with shape[4096,65536] and type float"
+        f" on /job:localhost/replica:0/task:0/device:CPU:0 by allocator {allocator}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "left_mib", "origin", "restarts"),
+    [
+        (refused_by("mklcpu"), 600, "exception", True),
+        (refused_by("mklcpu"), None, "exception", False),
+        (refused_by("mklcpu"), 600, "output", False),
+        (refused_by("cpu"), 600, "exception", False),
+        ("MemoryError: std::bad_alloc", 30, "exception", True),
+        ("MemoryError: std::bad_alloc", 600, "exception", False),
+    ],
+)
+def test_keras_is_restarted_only_where_it_has_no_address_space(text, left_mib, origin, restarts):
+    limit = left_mib and 4 * GIB + (left_mib << 20)
+    details = HostDetails("machine", 2, address_limit_bytes=limit, address_used_bytes=4 * GIB)
+    host = DeviceStatus(DeviceId("host"), "RAM", 16 * GIB, 2 * GIB, host=details)
+    evidence = Evidence(
+        Failure(text, origin=origin),
+        {"host": host},
+        imported=("tensorflow",),
+        workload=Workload(library="keras", phase="forward", training=True),
+    )
+    assert diagnose([evidence])[0].fixes[0].startswith("restart the kernel") == restarts

@@ -11,6 +11,7 @@ from accel_magic.diagnose.memory.holders import largest
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.memory.workloads import Plan, plan_for
 from accel_magic.diagnose.memory.workloads.arrays import narrowing
+from accel_magic.model.changes import UsersChoice
 from accel_magic.model.units import MIB
 
 _NEEDING_LESS = (
@@ -55,6 +56,8 @@ def conclude(finding: Finding, shortage: Shortage) -> Finding:
             processes=cause.processes or finding.processes,
             fixes=tuple(plan.fixes) if plan and keeps_plan else (*cause.fixes, *rest),
         )
+    if shortage.restart_reason:
+        return _after_a_restart(finding, shortage.restart_reason)
     finding = replace(finding, release=_release(shortage))
     if is_program or finding.cause == "growing":
         return replace(finding, fixes=_after_freeing(finding.fixes, shortage))
@@ -86,6 +89,14 @@ def _release(shortage: Shortage) -> tuple[str, ...]:
     large = (h for h in shortage.holders if h.kind == "variable" and h.bytes >= _NOTABLE_BYTES)
     names = (name for holder in large for name in (holder.name, *holder.aliases))
     return tuple(dict.fromkeys(name for name in names if name in shortage.workload.assigned))
+
+
+def _after_a_restart(finding: Finding, reason: str) -> Finding:
+    no_retry = UsersChoice("it could crash this kernel, which must be restarted first")
+    fixes = [as_fix(fix)._replace(change=no_retry) for fix in finding.fixes]
+    restart = "restart the kernel and run the earlier cells again, then"
+    first = [fix._replace(text=f"{restart} {fix.text}") for fix in fixes[:1]]
+    return replace(finding, fixes=(*first, *fixes[1:]), notes=(*finding.notes, reason))
 
 
 def _after_freeing(fixes: Sequence[Advice], shortage: Shortage) -> tuple[Advice, ...]:

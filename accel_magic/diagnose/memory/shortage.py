@@ -20,6 +20,7 @@ class Shortage:
     requested: int | None
     free: int | None
     total: int | None
+    restart_reason: str | None = None  # why a retry in this kernel would end it
 
     @property
     def status(self) -> DeviceStatus | None:

@@ -11,7 +11,8 @@ TENSOR = (
     r" (?:temporary )?tensor (?:with|of) shape ?\[(?P<_shape>[\d, ]{0,200})\]"
     r"(?: and type (?P<_type>\w+))?"
 )
-IN_RAM = r"by allocator \w*(?:cpu|host)"
+IN_RAM = r"by allocator (?P<allocator>\w*(?:cpu|host))"
+ONEDNN_POOL = "mklcpu"
 _DTYPES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
 
 

@@ -15,6 +15,7 @@ from accel_magic.diagnose.memory.host import (
 )
 from accel_magic.diagnose.memory.shortage import Shortage
 from accel_magic.diagnose.parsers import HostRefusal
+from accel_magic.diagnose.parsers.tensorflow import ONEDNN_POOL
 from accel_magic.diagnose.phases import workload_of
 from accel_magic.diagnose.rule import Match
 from accel_magic.diagnose.rules.host_oom.advice import LARGER_PAGING_FILE
@@ -27,6 +28,11 @@ _PAGING_FILE_FULL = (
     "When Windows refuses so little, RAM and the paging file are usually full together."
 )
 _RAISE_LIMIT = "raise `ulimit -v` (or the job's virtual memory limit): the RAM has more room"
+_ROOM_FOR_THREADS = 128 * MIB  # each call of Keras's starts some, with a stack of 8 MiB for each
+_POOL_TAKES_ALL = (
+    "under `ulimit -v`, TensorFlow now leaves itself no room to start a thread, so a retry in this"
+    " kernel can crash it: save what you need first"
+)
 
 
 def resolve(match: Match, evidence: Evidence) -> Finding:
@@ -40,15 +46,26 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
     else:
         finding = beyond_all_ram(match.finding, host)
     free, total = (room.free, room.total) if room else (None, None)
-    finding = conclude(
-        finding, Shortage(evidence, workload_of(evidence), HOST, requested, free, total)
-    )
+    shortage = Shortage(evidence, workload_of(evidence), HOST, requested, free, total)
+    if room and room.is_address_space and _retry_would_abort(finding, shortage):
+        shortage = replace(shortage, restart_reason=_POOL_TAKES_ALL)
+    finding = conclude(finding, shortage)
     if room is None and evidence.system == "windows" and 0 < (requested or 0) < _SMALL_BYTES:
         findings = (*finding.findings, _PAGING_FILE_FULL)
         return replace(finding, findings=findings, fixes=(LARGER_PAGING_FILE, *finding.fixes))
     if room and room.is_address_space:
         return replace(finding, fixes=(*finding.fixes, _RAISE_LIMIT))
     return with_other_limit(with_workers(finding, evidence, HOST), host)
+
+
+def _retry_would_abort(finding: Finding, shortage: Shortage) -> bool:
+    """After a refusal, oneDNN's pool grows by nearly all that is left, and never shrinks."""
+    evidence = shortage.evidence
+    if evidence.failure.origin != "exception" or evidence.failure.in_child:
+        return False
+    in_keras = shortage.workload.library == "keras" and "tensorflow" in evidence.imported
+    is_cramped = in_keras and (shortage.free or 0) < _ROOM_FOR_THREADS
+    return is_cramped or finding.facts.get("allocator") == ONEDNN_POOL
 
 
 def _after_a_kill(finding: Finding, evidence: Evidence) -> Finding:
