@@ -13,9 +13,10 @@ from accel_magic.diagnose.engine import diagnose
 from accel_magic.diagnose.shapes import tensor_on_line
 from accel_magic.model.device_id import DeviceId
 from accel_magic.model.diagnosis import Evidence, Failure, Location, Share
+from accel_magic.model.holders import Holders
 from accel_magic.model.readings import DeviceStatus, HostDetails
 from accel_magic.model.setup import Setup
-from accel_magic.model.workload import Workload
+from accel_magic.model.workload import Batch, Workload
 from tests.support.cards import GIB
 from tests.support.messages import FULL_CARD, H100
 
@@ -175,6 +176,20 @@ def test_reading_the_users_line_repeats_no_warning(recwarn):
     assert not recwarn.list
 
 
+def keras_fix(text, left_mib, origin="exception"):
+    limit = left_mib and 4 * GIB + (left_mib << 20)
+    details = HostDetails("machine", 2, address_limit_bytes=limit, address_used_bytes=4 * GIB)
+    host = DeviceStatus(DeviceId("host"), "RAM", 16 * GIB, 2 * GIB, host=details)
+    evidence = Evidence(
+        Failure(text, origin=origin),
+        {"host": host},
+        imported=("tensorflow",),
+        holders=Holders(),
+        workload=Workload(library="keras", phase="forward", training=True, batch=Batch(256)),
+    )
+    return diagnose([evidence])[0].fixes[0]
+
+
 def refused_by(allocator):
     return (
         "ResourceExhaustedError: OOM when allocating tensor with shape[4096,65536] and type float"
@@ -194,13 +209,8 @@ def refused_by(allocator):
     ],
 )
 def test_keras_is_restarted_only_where_it_has_no_address_space(text, left_mib, origin, restarts):
-    limit = left_mib and 4 * GIB + (left_mib << 20)
-    details = HostDetails("machine", 2, address_limit_bytes=limit, address_used_bytes=4 * GIB)
-    host = DeviceStatus(DeviceId("host"), "RAM", 16 * GIB, 2 * GIB, host=details)
-    evidence = Evidence(
-        Failure(text, origin=origin),
-        {"host": host},
-        imported=("tensorflow",),
-        workload=Workload(library="keras", phase="forward", training=True),
-    )
-    assert diagnose([evidence])[0].fixes[0].startswith("restart the kernel") == restarts
+    assert keras_fix(text, left_mib, origin).startswith("restart the kernel") == restarts
+
+
+def test_a_request_of_unknown_size_counts_as_all_that_was_free():
+    assert "batches of 32 in place of 256" in keras_fix("MemoryError: std::bad_alloc", 600)

@@ -18,12 +18,14 @@ def smaller_size(shortage: Shortage, size: int, reserved: int = 0) -> int:
     `reserved` is what must fit beside the batch, and does not exist yet.
     """
     share, room, workload = 0.5, shortage.room, shortage.workload
-    if room is not None and shortage.requested:
+    # A request of unknown size was for more than is free.
+    requested = shortage.requested or (shortage.free if shortage.is_live else None)
+    if room is not None and requested:
         progress = workload.progress if workload.keeps_graphs is not False else 1.0
         # What the step made inside a call has gone again, but it had left no room for the request.
-        held = max(shortage.step_bytes, room - shortage.requested)
+        held = max(shortage.step_bytes, room - requested)
         progress = _KERAS_PROGRESS if workload.library == "keras" else progress
-        needed = held / progress + _LIKE_THE_REQUEST * shortage.requested
+        needed = held / progress + _LIKE_THE_REQUEST * requested
         share = min(share, _MARGIN * (room - reserved) / needed)
     return dividing(size, max(1, int(size * share)))
 
