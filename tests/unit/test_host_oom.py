@@ -176,10 +176,12 @@ def test_reading_the_users_line_repeats_no_warning(recwarn):
     assert not recwarn.list
 
 
-def keras_fix(text, left_mib, origin="exception"):
+def keras_fix(text, left_mib, origin="exception", ram_left_mib=14_000):
     limit = left_mib and 4 * GIB + (left_mib << 20)
     details = HostDetails("machine", 2, address_limit_bytes=limit, address_used_bytes=4 * GIB)
-    host = DeviceStatus(DeviceId("host"), "RAM", 16 * GIB, 2 * GIB, host=details)
+    host = DeviceStatus(
+        DeviceId("host"), "RAM", 2 * GIB + (ram_left_mib << 20), 2 * GIB, host=details
+    )
     evidence = Evidence(
         Failure(text, origin=origin),
         {"host": host},
@@ -197,10 +199,12 @@ def refused_by(allocator):
     )
 
 
+@pytest.mark.parametrize("ram_left_mib", [14_000, 10])
 @pytest.mark.parametrize(
     ("text", "left_mib", "origin", "restarts"),
     [
         (refused_by("mklcpu"), 600, "exception", True),
+        (refused_by("mklcpu"), 100_000, "exception", False),
         (refused_by("mklcpu"), None, "exception", False),
         (refused_by("mklcpu"), 600, "output", False),
         (refused_by("cpu"), 600, "exception", False),
@@ -208,8 +212,11 @@ def refused_by(allocator):
         ("MemoryError: std::bad_alloc", 600, "exception", False),
     ],
 )
-def test_keras_is_restarted_only_where_it_has_no_address_space(text, left_mib, origin, restarts):
-    assert keras_fix(text, left_mib, origin).startswith("restart the kernel") == restarts
+def test_keras_is_restarted_only_where_it_has_no_address_space(
+    text, left_mib, origin, restarts, ram_left_mib
+):
+    fix = keras_fix(text, left_mib, origin, ram_left_mib)
+    assert fix.startswith("restart the kernel") == restarts
 
 
 def test_a_request_of_unknown_size_counts_as_all_that_was_free():

@@ -67,16 +67,25 @@ def refusal_finding(refusal: HostRefusal, evidence: Evidence, room: Room | None)
     )
 
 
+def address_room(host: DeviceStatus | None) -> Room | None:
+    """What is left below `ulimit -v`, where that is set."""
+    if host is None or host.host is None:
+        return None
+    limit, used = host.host.address_limit_bytes, host.host.address_used_bytes
+    if limit is None or used is None:
+        return None
+    name = "this process's address-space limit, `ulimit -v`"
+    return Room(limit, max(0, limit - used), name, is_address_space=True)
+
+
 def room_left(host: DeviceStatus | None, requested: int | None) -> Room | None:
     """The limit with the least room left."""
     if host is None or host.host is None or host.total_bytes is None or host.used_bytes is None:
         return None
     free = max(0, host.total_bytes - host.used_bytes)
-    limit, used = host.host.address_limit_bytes, host.host.address_used_bytes
     ram_suffices = requested is None or requested <= host.total_bytes
-    if limit is not None and used is not None and limit - used < free and ram_suffices:
-        name = "this process's address-space limit, `ulimit -v`"
-        return Room(limit, max(0, limit - used), name, is_address_space=True)
+    if (address := address_room(host)) and address.free < free and ram_suffices:
+        return address
     if (machine := host.host.machine) and machine.commit_limit_bytes and ram_suffices:
         left = max(0, machine.commit_limit_bytes - (machine.commit_bytes or 0))
         if left < free:

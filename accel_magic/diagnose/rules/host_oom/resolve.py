@@ -8,6 +8,7 @@ from accel_magic.diagnose.children.advice import with_workers
 from accel_magic.diagnose.findings import Finding
 from accel_magic.diagnose.memory.conclusion import conclude
 from accel_magic.diagnose.memory.host import (
+    address_room,
     beyond_all_ram,
     refusal_finding,
     room_left,
@@ -47,7 +48,7 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
         finding = beyond_all_ram(match.finding, host)
     free, total = (room.free, room.total) if room else (None, None)
     shortage = Shortage(evidence, workload_of(evidence), HOST, requested, free, total)
-    if room and room.is_address_space and _retry_would_abort(finding, shortage):
+    if _retry_would_abort(finding, shortage):
         shortage = replace(shortage, restart_reason=_POOL_TAKES_ALL)
     finding = conclude(finding, shortage)
     if room is None and evidence.system == "windows" and 0 < (requested or 0) < _SMALL_BYTES:
@@ -61,11 +62,15 @@ def resolve(match: Match, evidence: Evidence) -> Finding:
 def _retry_would_abort(finding: Finding, shortage: Shortage) -> bool:
     """After a refusal, oneDNN's pool grows by nearly all that is left, and never shrinks."""
     evidence = shortage.evidence
-    if evidence.failure.origin != "exception" or evidence.failure.in_child:
+    address = address_room(evidence.devices.get(HOST))  # even where another limit is nearer
+    if not address or evidence.failure.origin != "exception" or evidence.failure.in_child:
         return False
     in_keras = shortage.workload.library == "keras" and "tensorflow" in evidence.imported
-    is_cramped = in_keras and (shortage.free or 0) < _ROOM_FOR_THREADS
-    return is_cramped or finding.facts.get("allocator") == ONEDNN_POOL
+    if in_keras and address.free < _ROOM_FOR_THREADS:
+        return True
+    # The pool asks for more than the tensor needs, so it can be refused one that would just fit.
+    was_in_the_way = address.free < 2 * (shortage.requested or 0)
+    return was_in_the_way and finding.facts.get("allocator") == ONEDNN_POOL
 
 
 def _after_a_kill(finding: Finding, evidence: Evidence) -> Finding:
