@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from accel_magic.model.cells import Level
 from accel_magic.model.peak import LayerShare, LineShare, PeakBreakdown, Use
 from accel_magic.model.readings import HOST
-from accel_magic.model.units import KIB
+from accel_magic.model.units import MIB
 from accel_magic.trials.peak.layers import Layer
 from accel_magic.trials.peak.ledger import Place, RamPeak, place_of
 from accel_magic.trials.peak.storages import Block
@@ -17,7 +17,7 @@ from accel_magic.trials.peak.storages import Block
 Locate = Callable[[Place, int], LineShare]  # a line as the user typed it, with its bytes
 
 _NEGLIGIBLE = 0.08  # of the peak: a smaller gap between it and the tensors is not shown
-_NOISE_BYTES = 256 * KIB  # the interpreter's own, on a line of the ledger
+_NOISE_BYTES = MIB  # the kernel's own work adds up to half of this under whichever line runs
 _CELL = re.compile(r"In \[(\d+)\]")
 
 
