@@ -82,6 +82,8 @@ def sample_of(stack: Stack, answers: Mapping[Question, Answer]) -> StackSample |
         if own := answers[question].feeder:
             name, line = (behind.name, behind.line) if behind else (own.name, own.line)
             own = own._replace(name=name, line=line or _line(driver))
+            if behind and behind.kind == "function" and own.has:  # a `map` takes the time
+                own = own._replace(has=own.has - {"generator"})
             return StackSample("input", framework, own)
         if "get_next_as_optional" in functions:  # Keras made the set, of arrays or a generator
             feeder = None

@@ -143,6 +143,16 @@ rows = tf.data.Dataset.range(10**6).map(item).with_options(untuned)""")
         cell, found = judge(kernel, STARVED, "fit(rows)")
         assert found == [("input-bound", None)] and "give each `map`" in cell.words
         assert "line 1, in read()" in cell.words
+        kernel.run("""def numbers(pause):
+    for n in range(10**6): yield time.sleep(pause) or n
+def fed(pause, f):
+    rows = tf.data.Dataset.from_generator(lambda: numbers(pause), "int64", ())
+    return rows.map(f, num_parallel_calls=1).with_options(untuned)
+slow_map, slow_generator = fed(0, item), fed(0.5, lambda n: (X, Y))""")
+        for name, advised in [("slow_map", False), ("slow_generator", True)]:
+            cell, found = judge(kernel, STARVED, f"fit({name})")
+            assert found == [("input-bound", None)], name
+            assert ("have it yield only paths" in cell.words) == advised, name
         kernel.run("""from accel_magic.frameworks.pipelines import tf_data_feeder
 from accel_magic.program.stacks import is_library
 pure, drawn = (tf.data.Dataset.range(9).map(f) for f in (lambda n: n + 1, lambda n: item(n)))
