@@ -67,8 +67,9 @@ _FIXES: dict[WaitKind, tuple[str, ...]] = {
         "or make the queue with no `maxsize`",
     ),
     "unfinished-queue": (
-        "start the consumer before this line, and have it handle each item in a `try`, with an"
-        " `except` that prints the error and a `finally` that calls `task_done()`",
+        "start the consumer before this line, and have it handle each item (an end marker such as"
+        " `None` too) in a `try`, with an `except` that prints the error and a `finally` that"
+        " calls `task_done()`",
     ),
     "pipe": (
         "`close()` this kernel's copy of the worker's end just after `start()`: `recv` then raises"
@@ -187,6 +188,8 @@ def _fixes(wait: Wait, usage: Usage) -> tuple[str, ...]:
         return ("start what reads the other end before this line: a pipe holds only a little",)
     if wait.kind == "pipe" and (usage.workers or wait.threads) and not usage.died:
         return "have the other end `send` an answer for every `recv` here", *_FIXES["pipe"]
+    if wait.may_be_copied and not wait.threads:
+        return _share_the_queue(wait.kind)
     if wait.kind == "process" and usage.writing is False:
         return _FIXES["process"][1:]
     if wait.kind in _POOLS and wait.threads and not usage.workers:
@@ -196,6 +199,16 @@ def _fixes(wait: Wait, usage: Usage) -> tuple[str, ...]:
     if wait.kind == "pool":
         return tuple(_pool_fixes(wait, usage))
     return _FIXES[wait.kind]
+
+
+def _share_the_queue(kind: WaitKind) -> tuple[str, ...]:
+    name = "JoinableQueue" if kind == "unfinished-queue" else "Queue"
+    usual, *others = _FIXES[kind]
+    return (
+        f"make it a `multiprocessing.{name}` if another process uses it: each process has its own"
+        f" copy of a `queue.Queue`. If only threads use it, {usual}",
+        *others,
+    )
 
 
 def _pool_fixes(wait: Wait, usage: Usage) -> Iterator[str]:

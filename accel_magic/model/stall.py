@@ -50,6 +50,7 @@ class Wait(NamedTuple):
     threads: tuple[Line, ...] = ()  # where the user's other threads are waiting too
     call: str = ""  # the library's function that the user called, such as "starmap"
     file: LockFile | None = None
+    may_be_copied: bool = False  # a `queue.Queue`, in a kernel that has started a process
 
 
 class Paused(NamedTuple):

@@ -74,6 +74,8 @@ _HOUSEKEEPING = (
     "accel_magic",
     *("multiprocessing.resource_sharer", "concurrent.futures.process", "joblib.externals.loky"),
 )
+# Imported at the first `start()`. A short-lived child may have left no other trace.
+_STARTS_PROCESSES = "multiprocessing.popen_fork"
 _HISTORY = "IPython.core.history:"
 _WRAP_THREADS = ("ipykernel.ipkernel:run_closure", "sentry_sdk.integrations.threading")
 _POOL_THREADS = ("concurrent.futures.thread:_worker", "multiprocessing.pool:worker")
@@ -115,14 +117,16 @@ def wait_of(
     if has_sleeper and "thread" in kinds:  # its end may be what is waited for
         return None
     called = _library_calls(stack)
+    module, _, call = called[0].partition(":") if called else ("", "", "")
     return Wait(
         kind,
         line,
         caller,
         guessed=kind == "lock" and not called,
         threads=tuple(sorted(waiting, key=str)),
-        call=called[0].partition(":")[2] if called else "",
+        call=call,
         file=file,
+        may_be_copied=module == "queue" and _STARTS_PROCESSES in sys.modules,
     )
 
 

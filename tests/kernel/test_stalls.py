@@ -61,12 +61,18 @@ POOLS = [
         "q = fork.Queue(); started(q.put, bytes(10**6), kind=fork.Process).join()",
         "`get`",
     ),
-    ("empty-queue", "fork.Queue().get()", "end marker"),
+    ("empty-queue", "fork.Queue().get()", "then check that the producer"),
+    (
+        "empty-queue",
+        "q = queue.Queue(); started(q.put, 1, kind=fork.Process).join(); q.get()",
+        "make it a `multiprocessing.Queue`",
+    ),
     ("pipe", "here, there = fork.Pipe(); here.recv()", "`close()`"),
 ]
 THREADS = [
     ("empty-queue", "q = queue.Queue(); started(lambda: 1 / 0); q.get()", "No other thread"),
-    ("full-queue", "q = queue.Queue(1); q.put(1); q.put(2)", "consumer"),
+    ("full-queue", "q = queue.Queue(1); q.put(1); q.put(2)", "then start the consumer"),
+    ("unfinished-queue", "q = queue.Queue(); q.put(None); q.get(); q.join()", "`None` too"),
     ("lock", "stuck()", "in stuck(): with held:"),
     ("lock", "with held: print(1)", "with held: print(1)"),
     (
