@@ -37,6 +37,7 @@ def test_near_misses_give_nothing(rule):
 
 
 @each_rule
+@pytest.mark.slow
 def test_our_own_words_give_nothing(rule):
     page = word(rule.page)
     assert explain(page_view(page).text()) == []
@@ -49,6 +50,7 @@ def test_our_own_words_give_nothing(rule):
 
 
 @each_rule
+@pytest.mark.slow
 def test_a_saved_log_reads_like_a_clean_one(rule):
     for sign in rule.signs:
         lines = sign.example.splitlines()

@@ -149,6 +149,7 @@ def test_prefixes_added_before_or_after_wrapping(prefix):
         assert explain("\n".join(lines)) == explain(message)
 
 
+@pytest.mark.slow
 def test_a_message_is_found_at_any_offset_among_the_catalogues_own_words():
     signs = [sign for rule in RULES.values() for sign in rule.signs]
     words = sorted({word for sign in signs[::4] for word in re.findall("[A-Za-z]+", sign.anchor)})
