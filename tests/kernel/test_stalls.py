@@ -61,7 +61,12 @@ POOLS = [
         "q = fork.Queue(); started(q.put, bytes(10**6), kind=fork.Process).join()",
         "`get`",
     ),
-    ("empty-queue", "fork.Queue().get()", "then check that the producer"),
+    (
+        "empty-queue",
+        "fork.Queue().get()",
+        "then check that the producer starts before this line and does not fail; have it put an end"
+        " marker",
+    ),
     (
         "empty-queue",
         "q = queue.Queue(); started(q.put, 1, kind=fork.Process).join(); q.get()",
