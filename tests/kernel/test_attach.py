@@ -1,5 +1,6 @@
 """`%accel attach`, with a real scheduler and real workers."""
 
+import re
 import shlex
 import signal
 import sys
@@ -78,6 +79,11 @@ def peak(row, device="host"):
     return row["devices"].get(device, {}).get("peak_bytes") or 0
 
 
+def plugins_beside_workers(kernel):
+    traces = kernel.evaluate("traces(client)")
+    return [name for name in traces if re.fullmatch(r"accel-magic-\w+-\d+", name)]
+
+
 def refusal(kernel, line):
     cell = kernel.execute(line)
     assert not cell.ok
@@ -136,6 +142,9 @@ def test_a_cluster_is_watched_and_left_as_it_was(tmp_path, cards, kernel_environ
         assert kernel.run("client.submit(abs, -1, workers='bare').result()").ok
         assert "-m pip install" not in kernel.run("pass").words
         assert "not installed" in by_name(kernel.status()["workers"])["bare"]["problem"]
+
+        # The dead worker's plug-in stays a while for its last report, and then goes.
+        wait_until(lambda: len(plugins_beside_workers(kernel)) == 3, 60)
 
         # A second notebook. Only its own plug-ins go when it dies.
         own = kernel.evaluate("traces(client)")
