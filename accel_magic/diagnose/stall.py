@@ -189,7 +189,7 @@ def _fixes(wait: Wait, usage: Usage) -> tuple[str, ...]:
     if wait.kind == "pipe" and (usage.workers or wait.threads) and not usage.died:
         return "have the other end `send` an answer for every `recv` here", *_FIXES["pipe"]
     if wait.may_be_copied and not wait.threads:
-        return _share_the_queue(wait.kind)
+        return (_share_the_queue(wait.kind),)
     if wait.kind == "process" and usage.writing is False:
         return _FIXES["process"][1:]
     if wait.kind in _POOLS and wait.threads and not usage.workers:
@@ -201,13 +201,12 @@ def _fixes(wait: Wait, usage: Usage) -> tuple[str, ...]:
     return _FIXES[wait.kind]
 
 
-def _share_the_queue(kind: WaitKind) -> tuple[str, ...]:
+def _share_the_queue(kind: WaitKind) -> str:
+    """The only fix to give: lifting a copy's `maxsize` would end the wait with the items unread."""
     name = "JoinableQueue" if kind == "unfinished-queue" else "Queue"
-    usual, *others = _FIXES[kind]
     return (
         f"make it a `multiprocessing.{name}` if another process uses it: each process has its own"
-        f" copy of a `queue.Queue`. If only threads use it, {usual}",
-        *others,
+        f" copy of a `queue.Queue`. If only threads use it, {_FIXES[kind][0]}"
     )
 
 

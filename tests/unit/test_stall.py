@@ -136,6 +136,13 @@ def test_every_kind_of_wait_has_words(kind):
     assert 1 <= len(stalled(Wait(kind, LINE), 30, IDLE, []).fixes) <= 3
 
 
+def test_a_full_queue_that_a_process_may_have_copied_is_not_to_be_made_endless():
+    shared = stalled(Wait("full-queue", LINE), 30, IDLE, [])
+    copied = stalled(Wait("full-queue", LINE, may_be_copied=True), 30, IDLE, [])
+    assert "`maxsize`" in str(shared.fixes)
+    assert "`multiprocessing.Queue`" in str(copied.fixes) and "`maxsize`" not in str(copied.fixes)
+
+
 def test_a_missing_counter_is_unknown(monkeypatch):
     assert read_usage(psutil.Process(), [], True).own_cpu_s > 0
     monkeypatch.delattr(psutil.Process, "io_counters")
