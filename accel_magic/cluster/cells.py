@@ -102,6 +102,9 @@ class CellWorkers(Sequence[WorkerUse]):
         row = self.rows.get(worker.identity)
         added = 0 if row else _ROW_OVERHEAD
         row = row or self.rows.setdefault(worker.identity, array("d", [0]))
+        if row[0] == self.started:  # it has only the level from before the cell, which may be stale
+            added -= len(row) - 1
+            del row[1:]
         row[0] = until
         for at, course in zip(itertools.count(1, _WIDTH), worker.courses.values()):
             if at == len(row):

@@ -113,6 +113,15 @@ def test_a_short_cell_has_the_level_of_a_worker_that_had_nothing_to_report():
     assert not rig.cell(0.5, 0.51)
 
 
+def test_a_late_report_corrects_the_level_that_a_short_cell_was_given():
+    rig = Rig()
+    rig.report(1, "w0", (0.9, 400))
+    cell = rig.cell(1.5, 1.7)
+    assert ram_mib(cell[0]) == (400, 400, 400)
+    rig.report(1.8, "w0", (1.2, 100))
+    assert ram_mib(cell[0]) == (100, 100, 100)
+
+
 def test_a_worker_keeps_its_name_through_a_death_and_each_process_its_own_past():
     rig = Rig()
     cell = rig.cell(1, 10)
