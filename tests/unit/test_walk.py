@@ -1,8 +1,11 @@
 import math
 import random
+import time
 
 import pytest
 
+from accel_magic.program.holders import count
+from accel_magic.program.holders.roots import Root
 from accel_magic.program.holders.walk import Readers, Walk
 
 
@@ -33,3 +36,15 @@ def test_a_sample_that_cannot_be_scaled_is_a_lower_bound():
     elsewhere = items * 10
     assert Walk(items, Readers(), math.inf).at_least
     assert not Walk(elsewhere[:100], Readers(), math.inf).at_least
+
+
+def test_the_newest_variables_are_counted_though_the_time_went_to_other_programs():
+    newest = [Root("volume", bytes(10**7)), Root("blocks", [bytes(10**6) for _ in range(20)])]
+
+    def roots():
+        yield from (Root(f"old{number}", [number]) for number in range(100))
+        time.sleep(0.3)
+        yield from newest
+
+    found = count(roots(), seconds=0.3)
+    assert [holder.name for holder in found.holders] == ["blocks", "volume"] and found.estimated

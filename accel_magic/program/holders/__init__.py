@@ -22,6 +22,7 @@ from accel_magic.program.holders.walk import PLAIN, Readers, Walk, builtin_base
 _WALKING_SHARE = 0.5  # of the time; adding up takes most of the rest
 _PAGES_SHARE = 0.2  # for telling which pages of mapped files were written
 _GLANCE_S = 0.001
+_MOST_LATE_GLANCES = 32  # where the time went to other programs, or to swapping
 _SMALLEST_BYTES = 64 * KIB
 _MOST_ROWS = 500
 _ALIAS_SHARE = 0.01
@@ -45,10 +46,11 @@ class _Claim:
 def count(roots: Iterable[Root], seconds: float, *, mid_cell: bool = False) -> Holders:
     """What the roots hold, as far as can be told in that time."""
     deadline = time.perf_counter() + seconds * _WALKING_SHARE
+    cpu_deadline = time.thread_time() + seconds * _WALKING_SHARE
     readers = Readers(mid_cell=mid_cell)
     with no_collections():
         claims = _claims(roots, readers, deadline)
-        complete = _walk(claims, readers, deadline)
+        complete = _walk(claims, readers, deadline, cpu_deadline)
         claims = [claim for claim in claims if claim.walk and claim.walk.found]
         walks = [claim.walk for claim in claims if claim.walk]
         resolve_borrowed(walks, time.perf_counter() + seconds * _PAGES_SHARE)
@@ -79,14 +81,16 @@ def _claims(roots: Iterable[Root], readers: Readers, deadline: float) -> list[_C
     return list(claims.values())
 
 
-def _walk(claims: Sequence[_Claim], readers: Readers, deadline: float) -> bool:
+def _walk(claims: Sequence[_Claim], readers: Readers, deadline: float, cpu_deadline: float) -> bool:
     """A glance at each, the newest first. Then the largest share the time that is left."""
     glance_s = min(_GLANCE_S, (deadline - time.perf_counter()) / 2 / (len(claims) or 1))
     with contextlib.suppress(MemoryError):
         newest_first = claims[::-1]
-        for claim in sorted(newest_first, key=_urgency):
+        for number, claim in enumerate(sorted(newest_first, key=_urgency)):
             now = time.perf_counter()
-            if claim.roots and (now < deadline or (claim.kind and now < deadline + 0.02)):
+            in_time = now < deadline or (claim.kind and now < deadline + 0.02)
+            owed = number < _MOST_LATE_GLANCES and time.thread_time() < cpu_deadline
+            if claim.roots and (in_time or owed):
                 claim.walk = Walk(claim.roots[0].value, readers, now + glance_s)
         large = [claim for claim in claims if claim.walk and claim.walk.cut_short]
         large = sorted(large, key=_precedence_in_time)[:_MOST_REVISITED]
