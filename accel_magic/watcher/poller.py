@@ -39,11 +39,16 @@ class Poller:
         self._sampled_at = self._wall_s = self._cpu_s = 0.0
         threading.Thread(target=self._run, daemon=True).start()
 
-    def begin(self, cell: int, at: float) -> None:
+    def begin(self, cell: int, at: float, *, prompt: bool = False) -> None:
+        """With `prompt`, the cell starts with a reading unless the last one is recent."""
         self.track.begin(cell, at)
         with self._changed:
             self._busy = True
-            if not self._end_unread:  # else it is keeping the busy pace already
+            if prompt and at - self._sampled_at > self.source.busy_interval_s:
+                self._sample_wanted |= self._prompt_readings >= 1
+            if (
+                self._sample_wanted or not self._end_unread
+            ):  # else it is keeping the busy pace already
                 self._changed.notify_all()
 
     def end(self, cell: int, at: float, *, prompt: bool) -> None:

@@ -71,8 +71,10 @@ class Watcher:
                 self._children.begin(message)
                 with self._marking:
                     self._running = message
+                    has_children = self._host.tree.children_bytes > 0  # they work between cells
                     for poller in self._pollers:
-                        poller.begin(message.cell, message.at)
+                        prompt = has_children and poller.source is self._host
+                        poller.begin(message.cell, message.at, prompt=prompt)
                 self.memory_limit.begin(message)
                 self._busy.set()
             case protocol.End():

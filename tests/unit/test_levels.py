@@ -1,11 +1,16 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from accel_magic.model.cells import CellRecord, Level, Usage
 from accel_magic.model.readings import Counter, Sample
 from accel_magic.monitor.kept import largest_keepers
 from accel_magic.monitor.levels import card_usage, counter_level
+from accel_magic.watcher import poller
 from accel_magic.watcher.track import Timed, Track
 from tests.support.cards import MIB
+from tests.support.kernel import wait_until
 
 
 @pytest.mark.parametrize(
@@ -45,6 +50,17 @@ def held(size, utilization=0):
 def test_a_cell_is_measured_from_the_reading_before_it_even_if_its_mark_comes_late():
     usage = play((0, held(10)), (1.1, held(90)), ("begin", 1, 1), ("end", 1, 2), (2, held(30)))[1]
     assert (usage.memory, usage.scope) == (Level(10, 30, 90), "kernel")
+
+
+def test_a_cells_start_can_have_a_reading_however_costly_they_are(monkeypatch):
+    monkeypatch.setattr(poller, "_LONGEST_BUSY_INTERVAL_S", 1000)
+    source = SimpleNamespace(sample=lambda busy: held(10), busy_interval_s=0.2, idle_interval_s=2)
+    readings, track = [], Track(0, print)
+    track.add = readings.append
+    reader = poller.Poller(source, track, cpu_share=1e-12)
+    wait_until(lambda: readings)
+    reader.begin(1, time.monotonic() + 1, prompt=True)
+    wait_until(lambda: len(readings) == 2)
 
 
 def test_a_reading_that_runs_into_the_next_cell_counts_for_that_cell():
