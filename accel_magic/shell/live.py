@@ -30,7 +30,7 @@ _PICTURE_S = 10.0
 _CPU_SHARE = 0.015
 _BYTES_A_SECOND = 80_000
 _TIMEOUT_S = 0.15
-_MOST_TRIES = 5
+_MOST_RETRIES = 6  # each after twice the wait, which makes about ten seconds
 _WORKERS_BUSIER_PCT = 30  # an idle worker's heartbeats take several percent
 
 
@@ -108,16 +108,16 @@ class LiveView:
         self._output.update(self._id, watch.last_picture(last, reason))
         self._output.update(f"{self._id}-widgets", None)
 
-    def _refresh(self, tries: int = _MOST_TRIES) -> None:
+    def _refresh(self, retries: int = 0) -> None:
         """Redraws from the main thread, whose updates no front end drops."""
         self._stale = True
         if self._retry:
             self._retry.cancel()
-        if self._draw(always=True) or self._closed or tries <= 1:
+        if self._draw(always=True) or self._closed or retries >= _MOST_RETRIES:
             return
-        wait_s = max(self._allowed_at - time.monotonic(), _TIMEOUT_S)
+        wait_s = max(self._allowed_at - time.monotonic(), _TIMEOUT_S * 2**retries)
         with contextlib.suppress(RuntimeError):  # with no event loop, the ticker catches up
-            self._retry = asyncio.get_running_loop().call_later(wait_s, self._refresh, tries - 1)
+            self._retry = asyncio.get_running_loop().call_later(wait_s, self._refresh, retries + 1)
 
     def _tick(self) -> float | None:
         if self._widgets.gone:

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from tests.support.cards import LOST
+from tests.support.kernel import wait_until
 from tests.support.markup import Markup, kernel_levels
 from tests.support.widgets import VIEW, Watch, closed
 
@@ -57,11 +58,10 @@ def test_an_idle_kernel_sends_only_a_heartbeat_until_a_device_changes(with_cards
     kernel = with_cards({})
     kernel.run("%config Accel.host_limit = '2GiB'")  # so that other programs' RAM does not count
     watch = Watch(kernel)
-    watch.listen(6)  # for the CPU's figure to come down
-    quiet = watch.listen(5)
-    assert quiet and quiet == watch.updates(quiet, "status")
+    # At first the CPU's figure comes down.
+    wait_until(lambda: (quiet := watch.listen(5)) and quiet == watch.updates(quiet, "status"), 40)
     cards.set(fail={"*": LOST})
-    assert "was lost" in watch.values(watch.listen(4), "gauges")[-1]
+    watch.listen_for("was lost", "gauges")
 
 
 @pytest.mark.one_stack
@@ -84,8 +84,7 @@ ipywidgets.HTML.send_state = lambda self, key=None: (
 """)
     watch.listen(1.5)
     kernel.run("ended = 1")
-    watch.listen(2)  # it may have to wait for its turn
-    assert ["MainThread", True] in kernel.evaluate("senders")
+    wait_until(lambda: ["MainThread", True] in kernel.evaluate("senders"))
 
 
 @pytest.mark.one_stack
@@ -101,8 +100,9 @@ ipywidgets.HTML.send_state = lambda self, key=None: (
     watch.listen(1.5)
     watcher.suspend()
     kernel.run("ended = 1")
+    watch.listen(1.5)
     watcher.resume()
-    assert any("ended = 1" in table for table in watch.values(watch.listen(3), "cells"))
+    watch.listen_for("ended = 1", "cells")
 
 
 def test_it_shows_the_running_line(with_cards):

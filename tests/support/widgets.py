@@ -5,6 +5,7 @@ import queue
 import time
 
 from tests.support.front_end import on_screen
+from tests.support.kernel import wait_until
 
 VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -40,6 +41,9 @@ class Watch:
             except queue.Empty:
                 break
         return messages
+
+    def listen_for(self, words, part):
+        wait_until(lambda: any(words in value for value in self.values(self.listen(0.2), part)), 40)
 
     def during(self, *sources, linger_s=1.5):
         """The messages while these cells run, and for a moment after."""
