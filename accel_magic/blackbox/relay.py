@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import itertools
 import os
 import select
 import stat
@@ -75,6 +76,7 @@ class Relay:
             self._writing = threading.Lock()
             self._moving = self._stopped = False
             self._passed_on = 0
+            self._releases = itertools.count(1)
             self._unread = _poller(self.pipe)
             self._thread = threading.Thread(
                 target=self._run, args=[process_output], name="accel_magic relay", daemon=True
@@ -128,8 +130,13 @@ class Relay:
                 os.dup2(self.onward, 2)
         self._stopped = True
         self._thread.join(0.05 if self._captured else 0.5)  # the process may only be starting
-        if not self._thread.is_alive():
-            self._close_all()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        """`stop` and the thread each call it once, and the later one closes the descriptors."""
+        if next(self._releases) == 2:
+            with contextlib.suppress(OSError):
+                self._close_all()
 
     def _run(self, process_output: IO[bytes] | None) -> None:
         if process_output:
@@ -144,13 +151,14 @@ class Relay:
                 self._pass_on(data)
                 self._passed_on += len(data)
                 if not data:
-                    return
+                    break
             except MemoryError:
                 time.sleep(0.05)  # ending here would block every writer
             except OSError:
                 return  # the user's code has closed our descriptors
             finally:
                 self._moving = False
+        self._let_go()
 
     def _take(self) -> bytes:
         with self._writing:

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from tests.support.kernel import gone, wait_until
@@ -12,25 +15,40 @@ def test_order_invalid_bytes_forks_and_a_dead_watcher(kernel):
     cell = kernel.run(f"""
 import os, sys, time, warnings
 warnings.simplefilter("ignore")  # Python 3.12 warns of a fork in any kernel
+arrived, write = [], sys.stderr.write
+sys.stderr.write = lambda text: (write(text), arrived.append(text))[0]
+def native(text):
+    os.write(2, text.encode())
+    while text not in "".join(arrived): time.sleep(0.01)
 for n in range(6):
-    os.write(2, b"c%d " % n) if n % 2 else print(f"p{{n}}", end=" ", file=sys.stderr)
-    time.sleep(0.05)
+    native(f"c{{n}} ") if n % 2 else print(f"p{{n}}", end=" ", file=sys.stderr)
 os.kill({watcher.pid}, 9)
 os.write(2, b"\\xff" * 2000 + "é€".encode() * 2000)
 if (pid := os.fork()) == 0:
     os.write(2, b" fork"); os._exit(0)
 os.waitpid(pid, 0)
-os.write(2, b" last"); time.sleep(0.2)
+native(" last")
 """)
     assert cell.stderr.startswith("p0 c1 p2 c3 p4 c5 " + "\ufffd" * 2000 + "é€" * 2000)
     assert cell.stderr.replace(" fork", "", 1).endswith(" last") and " fork" in cell.stderr
 
 
-def test_a_child_can_still_write_after_unloading(start_kernel, log):
+def test_a_child_can_still_write_after_unloading_and_then_the_files_are_closed(
+    start_kernel, log, tmp_path
+):
+    def open_files():
+        """psutil's list leaves out deleted ones."""
+        links = map(os.path.realpath, Path(f"/proc/{kernel.process.pid}/fd").iterdir())
+        return [path for path in links if path.startswith(str(tmp_path / "state"))]
+
     kernel = start_kernel(log).load()
-    kernel.run("import subprocess; subprocess.Popen('sleep 1; echo late >&2', shell=True)")
+    job = "until [ -e go ]; do sleep 0.05; done; echo late >&2"
+    kernel.run(f"import subprocess; subprocess.Popen({job!r}, shell=True)")
     kernel.run("%unload_ext accel_magic")
+    assert open_files()
+    (tmp_path / "go").touch()
     wait_until(lambda: "late" in log.text())
+    wait_until(lambda: not open_files())
 
 
 @pytest.mark.slow
