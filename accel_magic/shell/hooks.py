@@ -8,6 +8,7 @@ import functools
 import re
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ from accel_magic.monitor.monitor import Monitor
 from accel_magic.monitor.running import Running
 from accel_magic.monitor.watches import Notice
 from accel_magic.monitor.watches.speed import SpeedOptions
+from accel_magic.program.stacks import stack_of
 from accel_magic.shell.black_box import BlackBox
 from accel_magic.shell.cell_magic import wants_chart, wants_profile
 from accel_magic.shell.config import Accel
@@ -61,6 +63,12 @@ def inside_cell() -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _outside_cells_code(thread: int) -> bool:
+    """Whether IPython is at work on a cell there, but not running its code."""
+    calls = {code.co_name for code, _ in stack_of(thread) if "IPython" in code.co_filename}
+    return "run_cell_async" in calls and "run_code" not in calls
 
 
 def _came_true(diagnosis: Diagnosis) -> bool:
@@ -141,13 +149,16 @@ class Hooks:
                 self._interrupt_again()
 
     def _interrupt_again(self) -> None:
-        cell = self._monitor.running
+        """Once the cell's own code has started: any other hook would swallow it too."""
+        cell, thread = self._monitor.running, threading.get_ident()
 
         def interrupt() -> None:
+            while _outside_cells_code(thread) and cell is self._monitor.running:
+                time.sleep(0.005)
             if cell is self._monitor.running:
                 _thread.interrupt_main()
 
-        threading.Timer(0.02, interrupt).start()
+        threading.Thread(target=interrupt, name="accel_magic interrupt", daemon=True).start()
 
     def _after(self, result: Any = None) -> None:
         if self._cell_thread == threading.get_ident() and not inside_cell():

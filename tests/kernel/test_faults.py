@@ -80,8 +80,8 @@ def test_a_driver_that_hangs_fails_or_talks_nonsense(start_kernel, cards):
     assert [devices[f"gpu{n}"]["used_bytes"] for n in range(3)] == [None] * 3
 
 
-@pytest.mark.parametrize("where", ["begin_cell", "end_cell", "settled"])
-def test_an_interrupt_that_lands_in_our_hooks(kernel, where):
+def interrupt_in(kernel, where):
+    """Once, in the first call of that method after the next cell's code."""
     kernel.run(f"""
 import os, signal, time
 from accel_magic.monitor.monitor import Monitor
@@ -93,11 +93,22 @@ def interrupted(*arguments):
 Monitor.{where} = interrupted
 """)
     first = kernel.execute("time.sleep(0.1); armed.append(True)")
-    second = kernel.execute("time.sleep(0.1); 7")
     assert (first.ok, first.stdout, first.stderr) == (True, "", "")
-    # One that came as a cell was starting is for that cell.
-    assert second.reply.get("ename") == ("KeyboardInterrupt" if where == "begin_cell" else None)
-    assert second.stdout == ""
+
+
+@pytest.mark.parametrize("where", ["end_cell", "settled"])
+def test_an_interrupt_that_lands_in_our_hook_after_a_cell_is_dropped(kernel, where):
+    interrupt_in(kernel, where)
+    assert kernel.run("time.sleep(0.1); 7").stdout == ""
+    assert kernel.measure("kept = b'x' * (99 << 20)")["host"]["delta_bytes"] > 90 << 20
+
+
+def test_one_in_our_hook_before_a_cell_stops_it_however_slow_the_other_hooks_are(kernel):
+    kernel.run("import time")
+    kernel.run("get_ipython().events.register('pre_run_cell', lambda *_: time.sleep(0.2))")
+    interrupt_in(kernel, "begin_cell")
+    cell = kernel.execute("for _ in range(400): time.sleep(0.05)")
+    assert (cell.reply.get("ename"), cell.stdout) == ("KeyboardInterrupt", "")
     assert kernel.measure("kept = b'x' * (99 << 20)")["host"]["delta_bytes"] > 90 << 20
 
 
@@ -138,7 +149,7 @@ def test_two_hundred_loads_leave_nothing(start_kernel, tmp_path):
     kernel.run("%unload_ext accel_magic")
     before = kernel.process.num_threads(), kernel.process.num_fds()
     kernel.run("for _ in range(200):\n    %load_ext accel_magic\n    %unload_ext accel_magic")
-    assert (kernel.process.num_threads(), kernel.process.num_fds()) == before
+    wait_until(lambda: (kernel.process.num_threads(), kernel.process.num_fds()) == before)
     assert kernel.watchers() == [] == list((tmp_path / "state").iterdir())
 
 
