@@ -5,6 +5,13 @@ from tests.support import sysfs as sysfs_support
 from tests.support.cards import Cards, build_library
 from tests.support.kernel import Kernel, environment, outcome
 
+# A cell's end waits only briefly for a card's last reading, which other tests can hold up.
+_BESIDE_CARDS = """import os, time
+from tests.support.cards import *
+cards = Cards()
+import accel_magic.watcher.client
+accel_magic.watcher.client._SETTLE_TIMEOUT_S *= 8"""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -66,7 +73,7 @@ def with_cards(start_kernel, cards):
     def start(*installed, fail=None, **variables):
         cards.install(*installed, fail=fail)
         kernel = start_kernel(**variables)
-        kernel.run("import os, time\nfrom tests.support.cards import *\ncards = Cards()")
+        kernel.run(_BESIDE_CARDS)
         return kernel.load()
 
     return start

@@ -16,7 +16,12 @@ from tests.support.markup import Markup
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
 
-SET_UP = "%load_ext accel_magic\nimport time\nfrom tests.support.cards import *\ncards = Cards()"
+SET_UP = """\
+%load_ext accel_magic
+import accel_magic, time
+from tests.support.cards import *
+cards = Cards()
+while len(accel_magic.status()["devices"]) <= cards.count(): time.sleep(0.05)"""
 UNTIL_TOLD = f"""\
 size = 0
 while not os.path.exists("stop"):
@@ -186,7 +191,8 @@ def test_explanations_and_footers_survive_an_untrusted_reopening_and_nbconvert(l
 
 
 def test_a_death_stops_the_view_and_is_explained_after_the_restart(lab):
-    dying = "import os\nvolume = b'x' * (425 << 20)\ntime.sleep(1)\nos.kill(os.getpid(), 9)"
+    waits = "while not os.path.exists('stop'): time.sleep(0.05)"
+    dying = f"volume = b'x' * (425 << 20)\n{waits}\nos.kill(os.getpid(), 9)"
     limited = f"{SET_UP}\n%config Accel.host_limit = '500MiB'"
     lab.create("death.ipynb", limited, dying, "%accel watch")
     lab.run(0, 2)
@@ -195,6 +201,8 @@ def test_a_death_stops_the_view_and_is_explained_after_the_restart(lab):
     expect(stopped).to_be_hidden()
     lab.start(1)
     expect(lab.output(1)).to_contain_text("memory-pressure")
+    expect(lab.output(1)).to_contain_text("volume")
+    (lab.folder / "stop").touch()
     lab.acknowledge_restart()
     expect(stopped).to_be_visible()
     expect(lab.output(2).get_by_text("running for")).to_be_hidden()

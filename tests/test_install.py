@@ -9,7 +9,7 @@ import venv
 import pytest
 
 from tests.support.cards import GIB
-from tests.support.kernel import COLAB_PINS, ROOT, Kernel, environment
+from tests.support.kernel import COLAB_PINS, ROOT, Kernel, environment, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -67,8 +67,8 @@ def test_installed_package(source, python, repository, wheel, tmp_path, cards, n
         kernel.close()
     explained = run(python.with_name("accel-magic"), "explain", input="MemoryError", env=env)
     assert explained.startswith("host-oom: ")
-    plain = "import accel_magic; print(accel_magic.status()['devices'][1]['used_bytes'])"
-    assert run(python, "-c", plain, env=env, cwd=tmp_path) == f"{GIB}\n"
+    plain = "import accel_magic as a; print([d['used_bytes'] for d in a.status()['devices'][1:]])"
+    wait_until(lambda: run(python, "-c", plain, env=env, cwd=tmp_path) == f"[{GIB}]\n")
 
 
 def test_installing_beside_colabs_pins_upgrades_nothing(wheel, tmp_path):

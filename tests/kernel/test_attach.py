@@ -26,6 +26,14 @@ def hold(mib, card=None):
     held = b"x" * (mib << 20)
     time.sleep(0.5)
 
+def await_card(name):
+    # In the kernel. A card that is slow to read is read as seldom as once a second.
+    def held():
+        (worker,) = [worker for worker in Monitor.loaded.cluster.status() if worker.name == name]
+        return any(device.kernel_bytes == 2**31 for device in worker.devices)
+    while not held():
+        time.sleep(0.02)
+
 def die():
     held = b"x" * (120 << 20)
     ctypes.PyDLL(None).usleep(700_000)  # with the GIL
@@ -119,7 +127,7 @@ def test_a_cluster_is_watched_and_left_as_it_was(tmp_path, cards, kernel_environ
 
         row = measure(
             kernel,
-            "client.submit(hold, 150, 1, workers='card').result()",
+            "client.submit(hold, 150, 1, workers='card').result(); await_card('card')",
             "card",
             lambda row: peak(row) > level + 140 * MIB and peak(row, "gpu0") == 2 * GIB,
         )
@@ -196,7 +204,7 @@ def test_no_driver_is_called_in_the_kernel_for_a_local_cluster(with_cards):
     assert "asynchronous" in refusal(kernel, "%accel attach waits")
     kernel.run("await waits.close()\nclient = cluster.get_client()\n%accel attach client")
     wait_until(lambda: "gpu0" in sampled(kernel, "0")["0"])
-    holds = "client.submit(hold, 1, 0).result()"
+    holds = "client.submit(hold, 1, 0).result(); await_card('0')"
     measure(kernel, holds, "0", lambda row: peak(row, "gpu0") == 2 * GIB)
     assert not kernel.evaluate("'accel_magic.devices.nvidia.nvml' in sys.modules")
     assert "accel_magic sampler" not in kernel.evaluate("[t.name for t in threading.enumerate()]")
@@ -248,6 +256,8 @@ def test_workers_on_another_machine_with_another_clock(tmp_path, kernel_environm
                 holds = "client.submit(hold, 200).result(); time.sleep(0.4)"
                 row = measure(kernel, holds, "far", lambda row: peak(row) > level + 190 * MIB)
                 assert not renamed or row["host"] == "node7"
-                assert peak(measure(kernel, "time.sleep(0.1)", "far", peak)) < level + 50 * MIB
+                measure(
+                    kernel, "time.sleep(0.1)", "far", lambda row: 0 < peak(row) < level + 50 * MIB
+                )
             finally:
                 kernel.close()

@@ -18,6 +18,18 @@ def grow(mebibytes, pause=0.01):
     time.sleep(0.6)
     return mebibytes
 """
+# Readings are further apart the more they cost, so the workers hold on until one has come.
+UNTIL_SEEN = """
+from accel_magic.monitor.monitor import Monitor
+def hold(mebibytes):
+    held = b"x" * (mebibytes << 20)
+    while not os.path.exists("seen"): time.sleep(0.02)
+def map_until_seen(sizes):
+    work = pool.map_async(hold, sizes)
+    held = lambda: sum(c.last_bytes.get("host", 0) for c in Monitor.loaded.living_children())
+    while held() < sum(sizes) << 20: time.sleep(0.05)
+    open("seen", "w").close(); work.get()
+"""
 ON_CARD = """
 import sys, time
 from tests.support.cards import *
@@ -45,13 +57,13 @@ def test_each_child_is_measured_shown_and_redacted(with_cards, tmp_path):
     assert 100 < peaks([script])[0] < 130
 
     kernel.run(
-        GROW + "import multiprocessing, subprocess; shared = b'x' * (300 << 20)\n"
+        UNTIL_SEEN + "import multiprocessing, subprocess; shared = b'x' * (300 << 20)\n"
         "server = subprocess.Popen(['sleep', '60'])\n"
         "job = subprocess.Popen(['sh', '-c', 'while :; do :; done'])\n"
         "pool = multiprocessing.get_context('fork').Pool(2); time.sleep(0.5)"
     )
     try:
-        workers = children(kernel, "pool.map(grow, [48, 160])")
+        workers = children(kernel, "map_until_seen([48, 160])")
     finally:
         kernel.run("job.kill(); job.wait()")
     assert peaks(workers) == [pytest.approx(48, abs=20), pytest.approx(160, abs=20)]

@@ -82,6 +82,7 @@ def test_workers_on_the_command_line(tmp_path, kernel_environment, with_cards):
         assert not re.search("T4|A100|GiB|%accel (free|status|fix)", unattached.words)
 
         kernel.run("%accel attach dc")
+        wait_until(lambda: "A100" in str(kernel.status()["workers"]), 60)
         attached = on("w", "train, pure=False")
         assert "(A100) has 39.0 GiB of 40.0 GiB" in attached.words and "T4" not in attached.words
         charted = on("w", "load, 251")

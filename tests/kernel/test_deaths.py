@@ -228,6 +228,7 @@ def test_a_line_that_widens_is_named_after_the_kill(kernel, tmp_path):
     record, watchers = boxes(tmp_path)[0] / "record.json", kernel.watchers()
     wait_until(lambda: kernel.resident() > 560 << 20 and "a / 255" in record.read_text())
     wait_until(lambda: "uint8" in record.read_text())
+    wait_until(lambda: 530 << 20 < (json.loads(record.read_text())["used_bytes"] or 0) < 700 << 20)
     kernel.process.kill()
     wait_until(lambda: all(map(gone, watchers)))
     words = kernel.restart().run(LOAD).words

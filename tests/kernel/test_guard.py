@@ -25,7 +25,7 @@ def fill(mebibytes, pause=0.01):
 def test_pressure_is_shown_once_while_the_cell_runs_and_logged(start_kernel, log):
     kernel = start_kernel(log).load()
     kernel.run('%config Accel.host_limit = "500MiB"')
-    cell = kernel.run(fill(440) + "time.sleep(1); print('end')")
+    cell = kernel.run(fill(440, 0.04) + "time.sleep(1); print('end')")
     assert cell.codes == ["memory-pressure"]
     kinds = [m["msg_type"] for m in cell.messages]
     assert kinds.index("display_data") < kinds.index("stream")
@@ -61,13 +61,23 @@ def test_the_guard_stops_a_cell_short_of_the_limit(kernel, pause):
 
 
 @pytest.mark.one_stack
-def test_the_guard_is_off_by_default_and_spares_an_idle_kernel_and_the_next_cell(kernel):
+def test_the_guard_is_off_by_default_and_spares_an_idle_kernel_and_the_next_cell(kernel, tmp_path):
     assert "is off" in kernel.run("%accel guard").text
     kernel.run('%config Accel.host_limit = "300MiB"')
     kernel.run(fill(320, 0) + "del blocks")
     assert "90% of 300 MiB" in kernel.run("%accel guard 90%").text
-    kernel.run(f"import threading, time; threading.Timer(0.3, exec, [{fill(320)!r}, {{}}]).start()")
+    job = f"""
+import os, time
+while not os.path.exists('idle'): time.sleep(0.02)
+{fill(320)}
+while os.path.exists('idle'): time.sleep(0.02)
+"""
+    kernel.run(
+        f"import threading, time; threading.Thread(target=exec, args=[{job!r}, {{}}]).start()"
+    )
+    (tmp_path / "idle").touch()
     wait_until(lambda: kernel.resident() > 300 * MIB)
+    (tmp_path / "idle").unlink()
     wait_until(lambda: kernel.resident() < 200 * MIB)
     kernel.run("import os, signal; os.kill(os.getpid(), signal.SIGURG); time.sleep(0.1)")
     kernel.run("%accel guard off")

@@ -45,24 +45,28 @@ def lab_server(folder, env):
         path = home / f"lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     token = secrets.token_hex()
     command = [
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
-        *("--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"),
+        *("--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}"),
         *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
     ]
     env = {**env, "JUPYTER_CONFIG_DIR": str(home), "JUPYTER_DATA_DIR": str(home / "data")}
+    env["JUPYTER_RUNTIME_DIR"] = str(home / "runtime")
     with (home / "server.log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
     try:
-        wait_until(lambda: _listening(port), 60)
+        port = wait_until(lambda: _port(home / f"runtime/jpserver-{server.pid}.json"), 60)
+        wait_until(lambda: _listening(port))
         yield Server(Path(folder), f"http://127.0.0.1:{port}", token)
     finally:
         server.terminate()
         server.wait(30)
+
+
+def _port(server_file):
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(server_file.read_text())["port"]
 
 
 def _listening(port):

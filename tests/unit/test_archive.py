@@ -57,11 +57,12 @@ def test_a_damaged_record_is_shown_or_refused_and_nothing_else(tmp_path, path, v
 def test_pruning_goes_by_age_and_count_and_spares_other_files(tmp_path):
     (tmp_path / "thesis").mkdir()
     os.utime(tmp_path / "thesis", (0, 0))
+    now = time.time()
 
     def add(number, age_s):
         folder = shutil.copytree(FORMAT_1, tmp_path / f"{'a' * 12}-{'b' * 12}-{number:08}")
         for path in (folder / "record.json", folder):
-            os.utime(path, (time.time() - age_s,) * 2)
+            os.utime(path, (now - age_s,) * 2)
 
     add(99, 15 * 24 * 3600)
     archive.prune(str(tmp_path))

@@ -273,7 +273,8 @@ def test_no_object_is_kept_alive(fail, blamed):
         dataset("return X[i], self.labels[i]", "self.labels = [5] * 10**7"),
     ],
 )
-def test_a_large_data_set_is_read_in_part(fail, setup):
+def test_a_large_data_set_is_read_in_part(fail, monkeypatch, setup):
+    monkeypatch.setattr(checked, "_TIME_S", 30)  # a column has a limit of its own
     error = fail(setup, LOOP)
     started = time.thread_time()
     found = checked.read_checked(error, [])

@@ -18,7 +18,12 @@ def post_mortem(kernel):
 def test_a_crash_has_its_status_and_its_line_and_reaches_the_log(kernel, folder):
     # ctypes turns the first fault into an exception, but faulthandler has dumped it by then.
     assert kernel.execute("import ctypes\nctypes.string_at(0)").reply["ename"] == "OSError"
-    kernel.die("import faulthandler\nx = 1\nfaulthandler._read_null()")
+    watchers = kernel.watchers()
+    waits = "while not os.path.exists('go'): time.sleep(0.05)"
+    kernel.client.execute(f"import faulthandler, os, time\n{waits}\nfaulthandler._read_null()")
+    wait_until(lambda: "_read_null" in records(folder), 60)
+    (folder / "go").touch()
+    wait_until(lambda: all(map(gone, [kernel.process, *watchers])), 60)
     wait_until(lambda: b"an access violation" in (folder / "kernel.log").read_bytes(), 60)
     found = post_mortem(kernel)
     assert (found["facts"]["exit_status"], found["facts"]["line"]) == (0xC0000005, 3)
