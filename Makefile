@@ -5,7 +5,7 @@ BY_SYSTEM := --cache-dir /dev/null --follow-imports silent $(addprefix accel_mag
 # Hundreds of kernels start, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test test-guest test-old test-windows quick lint bench docs screenshots
+.PHONY: demo setup test test-end-to-end test-guest test-old test-windows quick lint bench docs screenshots
 
 demo: .venv/demo-ready
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/tour.ipynb
@@ -13,7 +13,11 @@ demo: .venv/demo-ready
 setup: .venv/dev-ready .venv/colab-pins/ready .venv/mlx/ready
 
 test: setup
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal -m "not end_to_end"
+
+# By file, so that each server and environment is built once.
+test-end-to-end: setup
+	$(BIN)/pytest -n 3 --dist loadfile -m end_to_end
 
 test-guest: .venv/dev-ready
 	$(BIN)/python -m scripts.guest

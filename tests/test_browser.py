@@ -13,7 +13,7 @@ from tests.support.kernel import environment, wait_until
 from tests.support.lab import chromium, lab_server
 from tests.support.markup import Markup
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.end_to_end]
 expect.set_options(timeout=30_000)
 
 SET_UP = """\

@@ -11,7 +11,7 @@ import pytest
 from tests.support.cards import GIB
 from tests.support.kernel import COLAB_PINS, ROOT, Kernel, environment, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.end_to_end]
 
 
 def run(*command, **options):

@@ -13,6 +13,7 @@ NOTEBOOKS = [
 
 
 @pytest.mark.slow
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("path", NOTEBOOKS)
 def test_a_notebook_runs_and_only_its_marked_cells_are_explained(
     path, kernel_environment, tmp_path
