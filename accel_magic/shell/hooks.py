@@ -68,7 +68,7 @@ def inside_cell() -> bool:
 def _outside_cells_code(thread: int) -> bool:
     """Whether IPython is at work on a cell there, but not running its code."""
     calls = {code.co_name for code, _ in stack_of(thread) if "IPython" in code.co_filename}
-    return "run_cell_async" in calls and "run_code" not in calls
+    return "run_code" not in calls and not calls.isdisjoint({"run_cell_async", "trigger"})
 
 
 def _came_true(diagnosis: Diagnosis) -> bool:
@@ -153,6 +153,7 @@ class Hooks:
         cell, thread = self._monitor.running, threading.get_ident()
 
         def interrupt() -> None:
+            time.sleep(0.02)  # a Python with no GIL shows no stack
             while _outside_cells_code(thread) and cell is self._monitor.running:
                 time.sleep(0.005)
             if cell is self._monitor.running:

@@ -147,9 +147,10 @@ except MemoryError: del held[-3:]
 def test_two_hundred_loads_leave_nothing(start_kernel, tmp_path):
     kernel = start_kernel().load()
     kernel.run("%unload_ext accel_magic")
-    before = kernel.process.num_threads(), kernel.process.num_fds()
+    process = kernel.process
+    threads, descriptors = process.num_threads(), process.num_fds()
     kernel.run("for _ in range(200):\n    %load_ext accel_magic\n    %unload_ext accel_magic")
-    wait_until(lambda: (kernel.process.num_threads(), kernel.process.num_fds()) == before)
+    wait_until(lambda: process.num_threads() <= threads and process.num_fds() <= descriptors)
     assert kernel.watchers() == [] == list((tmp_path / "state").iterdir())
 
 

@@ -1,4 +1,4 @@
-import os
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -38,8 +38,11 @@ def test_a_child_can_still_write_after_unloading_and_then_the_files_are_closed(
 ):
     def open_files():
         """psutil's list leaves out deleted ones."""
-        links = map(os.path.realpath, Path(f"/proc/{kernel.process.pid}/fd").iterdir())
-        return [path for path in links if path.startswith(str(tmp_path / "state"))]
+        paths = []
+        for link in Path(f"/proc/{kernel.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                paths.append(link.readlink())
+        return [path for path in paths if path.is_relative_to(tmp_path / "state")]
 
     kernel = start_kernel(log).load()
     job = "until [ -e go ]; do sleep 0.05; done; echo late >&2"

@@ -67,6 +67,7 @@ def test_rows_line_up_though_a_card_or_a_framework_came_late():
 
 
 @pytest.mark.slow
+@pytest.mark.end_to_end
 def test_eight_cards_and_a_framework_fit_a_narrow_notebook():
     cards = [card(70 + n, 0, 30, torch=level(60, 0, 20), utilization_pct=100) for n in range(8)]
     record = cell(104, *cards, source="a_long_name" * 9, seconds=754, failed=True)

@@ -22,7 +22,7 @@ from accel_magic.program.holders.walk import PLAIN, Readers, Walk, builtin_base
 _WALKING_SHARE = 0.5  # of the time; adding up takes most of the rest
 _PAGES_SHARE = 0.2  # for telling which pages of mapped files were written
 _GLANCE_S = 0.001
-_MOST_LATE_GLANCES = 32  # where the time went to other programs, or to swapping
+_LATE_GLANCES_S = 0.25  # where the time went to other threads or programs
 _SMALLEST_BYTES = 64 * KIB
 _MOST_ROWS = 500
 _ALIAS_SHARE = 0.01
@@ -84,13 +84,13 @@ def _claims(roots: Iterable[Root], readers: Readers, deadline: float) -> list[_C
 def _walk(claims: Sequence[_Claim], readers: Readers, deadline: float, cpu_deadline: float) -> bool:
     """A glance at each, the newest first. Then the largest share the time that is left."""
     glance_s = min(_GLANCE_S, (deadline - time.perf_counter()) / 2 / (len(claims) or 1))
+    give_up = time.perf_counter() + _LATE_GLANCES_S
     with contextlib.suppress(MemoryError):
         newest_first = claims[::-1]
-        for number, claim in enumerate(sorted(newest_first, key=_urgency)):
+        for claim in sorted(newest_first, key=_urgency):
             now = time.perf_counter()
             in_time = now < deadline or (claim.kind and now < deadline + 0.02)
-            owed = number < _MOST_LATE_GLANCES and time.thread_time() < cpu_deadline
-            if claim.roots and (in_time or owed):
+            if claim.roots and (in_time or (now < give_up and time.thread_time() < cpu_deadline)):
                 claim.walk = Walk(claim.roots[0].value, readers, now + glance_s)
         large = [claim for claim in claims if claim.walk and claim.walk.cut_short]
         large = sorted(large, key=_precedence_in_time)[:_MOST_REVISITED]
