@@ -64,8 +64,8 @@ $(BIN)/python:
 
 .venv/dev-ready: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
-	@# pip would compile on one core, and the libraries' own tests too.
-	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib
+	@# pip would compile on one core, and large folders too, of which we import little or nothing.
+	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|transformers/models|torch/_inductor)/' .venv/lib
 	touch $@ .venv/demo-ready
 
 .venv/colab-pins/ready: tests/colab-pins.txt | $(BIN)/python
