@@ -133,7 +133,7 @@ class Relay:
         self._let_go()
 
     def _let_go(self) -> None:
-        """`stop` and the thread each call it once, and the later one closes the descriptors."""
+        """Closes the descriptors once `stop` has run and the thread has read the pipe's end."""
         if next(self._releases) == 2:
             with contextlib.suppress(OSError):
                 self._close_all()

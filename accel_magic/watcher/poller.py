@@ -46,9 +46,8 @@ class Poller:
             self._busy = True
             if prompt and at - self._sampled_at > self.source.busy_interval_s:
                 self._sample_wanted |= self._prompt_readings >= 1
-            if (
-                self._sample_wanted or not self._end_unread
-            ):  # else it is keeping the busy pace already
+            # With an end unread, it is keeping the busy pace already.
+            if self._sample_wanted or not self._end_unread:
                 self._changed.notify_all()
 
     def end(self, cell: int, at: float, *, prompt: bool) -> None:

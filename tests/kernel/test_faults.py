@@ -103,7 +103,7 @@ def test_an_interrupt_that_lands_in_our_hook_after_a_cell_is_dropped(kernel, whe
     assert kernel.measure("kept = b'x' * (99 << 20)")["host"]["delta_bytes"] > 90 << 20
 
 
-def test_one_in_our_hook_before_a_cell_stops_it_however_slow_the_other_hooks_are(kernel):
+def test_an_interrupt_in_our_hook_before_a_cell_stops_it_however_slow_other_hooks_are(kernel):
     kernel.run("import time")
     kernel.run("get_ipython().events.register('pre_run_cell', lambda *_: time.sleep(0.2))")
     interrupt_in(kernel, "begin_cell")
